@@ -1,0 +1,87 @@
+"""Rows in users' files. A format is one reader and its suffixes in `_READERS`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+Part = Literal["train", "test"]
+
+_ANN_BENCHMARKS_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "ip"}
+
+
+@dataclass(frozen=True)
+class RowFile:
+    """What a file holds."""
+
+    rows: np.ndarray
+    metric: str | None = None  # the one the file names, in Vorodex's spelling if it has one
+
+
+def open_rows(path: str | os.PathLike[str], part: Part = "train") -> np.ndarray:
+    """The rows of a file as a 2-D array of their own type, mapped rather than read where the format allows.
+
+    In a file that holds both, `part` picks the collection ("train") or the queries ("test").
+    """
+    return open_file(path, part).rows
+
+
+def open_file(path: str | os.PathLike[str], part: Part = "train") -> RowFile:
+    """Like `open_rows`, with whatever else the file says about its rows."""
+    path = Path(path)
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {path}")
+    reader = _READERS.get(path.suffix.lower())
+    if reader is None or path.is_dir():
+        raise ValueError(f"cannot read rows from {path}: it must be a file ending in {', '.join(_READERS)}")
+    if not path.stat().st_size:
+        raise ValueError(f"{path} is empty")
+    opened = reader(path, part)
+    rows = opened.rows
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds values of type {rows.dtype}; real numbers are needed")
+    if rows.ndim != 2:
+        raise ValueError(f"{path} holds an array of shape {rows.shape}; two axes are needed, rows by dimensions")
+    if not rows.size:
+        raise ValueError(f"{path} is empty: its array has shape {rows.shape}")
+    return opened
+
+
+def _read_npy(path: Path, part: Part) -> RowFile:
+    with path.open("rb") as file:
+        if file.read(len(np.lib.format.MAGIC_PREFIX)) != np.lib.format.MAGIC_PREFIX:
+            raise ValueError(f"{path} is not a .npy file; write one with numpy.save")
+    try:
+        return RowFile(np.lib.format.open_memmap(path, mode="r"))
+    except OSError:
+        raise
+    except Exception as error:  # a broken header surfaces as whatever Python's parser made of it
+        raise ValueError(f"{path} is truncated, damaged or not an array of numbers: {error}") from error
+
+
+def _read_hdf5(path: Path, part: Part) -> RowFile:
+    import h5py
+
+    try:
+        with h5py.File(path, "r") as file:
+            dataset = file.get(part)
+            if not isinstance(dataset, h5py.Dataset):
+                raise ValueError(f"{path} has no dataset {part!r}, as ann-benchmarks files do; it has {list(file)}")
+            named = file.attrs.get("distance")
+            named = named.decode(errors="replace") if isinstance(named, bytes) else named
+            metric = None if named is None else _ANN_BENCHMARKS_METRICS.get(str(named), str(named))
+            # Chunked, compressed and unwritten datasets have no offset; one linked from elsewhere has another file's.
+            offset = dataset.id.get_offset() if dataset.file == file and dataset.id.get_storage_size() else None
+            if offset is None or dataset.dtype.kind not in "iuf":
+                return RowFile(np.asarray(dataset[()]), metric)
+            return RowFile(np.memmap(path, dataset.dtype, "r", offset, dataset.shape), metric)
+    except PermissionError:
+        raise
+    except (OSError, KeyError, RuntimeError) as error:
+        raise ValueError(f"{path} is truncated, damaged or not an HDF5 file: {error}") from error
+
+
+_READERS: dict[str, Callable[[Path, Part], RowFile]] = {".npy": _read_npy, ".hdf5": _read_hdf5, ".h5": _read_hdf5}
