@@ -1,0 +1,1 @@
+"""Finding the nearest centroids, or rows, of many rows at once."""

@@ -1,0 +1,1 @@
+"""Where rows come from, and the checks that they pass on the way in."""
