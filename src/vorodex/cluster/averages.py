@@ -1,0 +1,52 @@
+"""The running state of a fit, and the rules that update it. A back end does the arithmetic on whole rows."""
+
+import math
+
+import numpy as np
+
+from vorodex.cluster.settings import Step
+from vorodex.simd.memory import aligned
+
+
+class Running:
+    """Per cluster, a running count and mean: the paper's running sum is their product.
+
+    `closing` is a second mean that forgets little or nothing, and is the result of the fit.
+    """
+
+    def __init__(self, seeds: np.ndarray) -> None:
+        self.centroids, self.closing, self.axes = (aligned(seeds.shape, np.float32) for _ in range(3))
+        self.centroids[:] = seeds
+        self.counts, self.closing_counts, self.removal_costs = np.zeros((3, len(seeds)))
+        self.gains, self.closing_gains, self.spreads = np.zeros((3, len(seeds)), np.float32)
+        self.rivals = np.arange(len(seeds), dtype=np.int32)
+
+    def absorb(self, mass: np.ndarray, removal_costs: np.ndarray, step: Step) -> None:
+        """Blend a batch into the counts, and set how far each mean moves per unit of summed residual."""
+        self.removal_costs += step.size * (removal_costs - self.removal_costs)
+        self.counts += step.size * (mass - self.counts)
+        self.gains[:] = step.size * (mass > 0) / (self.counts + (mass == 0))
+        if step.closing is not None:
+            self.closing_counts *= step.closing
+            self.closing_counts += mass
+            self.closing_gains[:] = (mass > 0) / (self.closing_counts + (mass == 0))
+
+    def split(self, donors: np.ndarray, moved: np.ndarray) -> None:
+        """Put each moved centroid and its donor at the means of the two halves of the donor's cluster."""
+        lengths = (2 / math.pi * self.spreads[donors] / self.counts[donors]) ** 0.5
+        offsets = self.axes[donors] * lengths[:, None]
+        for means in (self.centroids, self.closing):
+            means[moved] = means[donors] + offsets
+            means[donors] -= offsets
+        # What removing either half would cost is what the split gained.
+        self.removal_costs[moved] = self.removal_costs[donors] = 4 / math.pi * self.spreads[donors]
+        for halved in (self.counts, self.closing_counts):
+            halved[moved] = halved[donors] = halved[donors] / 2
+        self.axes[moved] = self.axes[donors]
+        self.spreads[moved] = self.spreads[donors] = self.spreads[donors] * (1 - 2 / math.pi) / 2
+        self.rivals[moved], self.rivals[donors] = donors, moved
+
+    def result(self) -> np.ndarray:
+        unseen = self.closing_counts == 0
+        self.closing[unseen] = self.centroids[unseen]
+        return self.closing
