@@ -1,0 +1,1 @@
+"""Races between Vorodex and its peers. `python -m benchmarks --help` lists them."""
