@@ -34,7 +34,7 @@ def fit(
     """Train on the `plan.rows` rows of nonzero weight. `init` names a method or holds centred, padded seeds."""
     order = rng.permutation(rows.count if weights is None else np.flatnonzero(weights))
     labels = np.full(rows.count, -1, np.int32)
-    distinct = order[distinct_rows(hashes, order, k + 1)]
+    distinct = order[::-1][distinct_rows(hashes, order[::-1], k + 1)]  # the first batch must not be the seeds
     if len(distinct) < k or (len(distinct) == k and isinstance(init, str)):
         return Fit(to_floats(picked(rows, np.resize(distinct, k))), labels, [], distinct)
     shuffled = picked(rows, order)
