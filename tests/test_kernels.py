@@ -5,7 +5,7 @@ import pytest
 
 from vorodex.cluster.averages import Running
 from vorodex.cluster.seeding import plus_plus
-from vorodex.kernels import accumulate
+from vorodex.kernels import accumulate, seeding
 from vorodex.kernels.heap import NO_ITEM
 from vorodex.kernels.panels import PANEL
 from vorodex.kernels.rows import HEADER
@@ -100,16 +100,39 @@ def test_extreme_bytes_do_not_saturate():
 def test_nearest_within_probed_panels():
     x, centroids = normal(200, 8), normal(700, 8, 1)
     router = Router(rows_of(centroids), False, 1, grouped=True)
-    members = router.panels.members.reshape(-1, PANEL)
-    assert sorted(members[members >= 0]) == list(range(700))
-    router.probes = 2
-    means = np.array([centroids[panel[panel >= 0]].mean(0) for panel in members])
+    groups, router.probes = router.groups, 2
+    members = groups.panels.members.reshape(-1, PANEL)
+    assert (members.ravel()[groups.homes] == np.arange(700)).all()
+    assert np.count_nonzero(members >= 0) > 1.5 * 700  # guests fill the spare slots
+    assert all(len(set(panel[panel >= 0])) == np.count_nonzero(panel >= 0) for panel in members)
+    means = np.array([centroids[groups.homes // PANEL == panel].mean(0) for panel in range(len(members))])
     probed = members[squared_distances(x, means).argsort()[:, :2]].reshape(len(x), -1)
     table = squared_distances(x, centroids)
     within = np.where(probed >= 0, np.take_along_axis(table, probed, 1), np.inf).min(1)
     np.testing.assert_allclose(router.nearest(rows_of(x), 0, len(x), 1)[1][:, 0], within, rtol=1e-4)
+    assert all(len(set(row)) == 4 for row in router.nearest(rows_of(x), 0, len(x), 4)[0])  # no guest twice
     truth = table.argmin(1).astype(np.int32)
     assert (router.nearest(rows_of(x), 0, len(x), 1, previous=truth)[0][:, 0] == truth).all()
+
+
+def test_no_panel_is_left_empty():
+    centroids = normal(600, 8)
+    router = Router(rows_of(centroids), False, 1, grouped=True)
+    router.groups.means[0, :8], router.probes = 100, 1  # no centroid asks for this panel
+    router.refresh()
+    assert router.nearest(rows_of(np.full((1, 8), 100, np.float32)), 0, 1, 1)[0] >= 0
+    assert (router.groups.panels.members[::PANEL] >= 0).all()
+
+
+def test_coded_guests_score_as_at_home():
+    x, centroids = normal(200, 20), normal(600, 20, 1)
+    router = Router(rows_of(centroids), True, 1, grouped=True)
+    centroids[:] = centroids[::-1] * 1.5
+    router.refresh()
+    router.probes = 3
+    found, distances = router.nearest(rows_of(x), 0, len(x), 2)
+    table = squared_distances(rounded(x, 127), rounded(centroids, CPU.signed_limit))
+    np.testing.assert_allclose(distances, np.take_along_axis(table, found, 1), rtol=1e-4)
 
 
 @pytest.mark.parametrize("dim", DIMS)
@@ -153,7 +176,7 @@ def test_tally_and_pull():
     accumulate.tally(found, distances, weights, True, 90, k, tally)
     fields = ("centroids", "gains", "closing", "closing_gains", "axes", "spreads")
     averages = accumulate.Averages(**{name: getattr(state, name) for name in fields})
-    accumulate.pull(rows_of(x), 0, weights, True, tally, averages, step, True, True, 0, k)
+    accumulate.pull(rows_of(x), weights, True, tally, averages, step, True, True, 0, k)
 
     share = (found[:, 0] == np.arange(k)[:, None]) * weights
     mass, residuals = share.sum(1), x - centroids[found[:, 0]]
@@ -174,3 +197,24 @@ def test_plus_plus():
         candidates = np.searchsorted(gaps.cumsum(), row * gaps.sum(), side="right")
         chosen.append(candidates[np.minimum(table[candidates], gaps).sum(1).argmin()])
     assert (plus_plus(rows_of(x), None, k, np.random.default_rng(1)) == x[chosen]).all()
+
+
+def test_settle_leaves_no_move_that_lowers_the_error():
+    x, k = normal(60, 16), 4
+    weights = np.random.default_rng(0).uniform(0.5, 2, 60).astype(np.float32)
+    centroids, labels = x[:k].copy(), np.zeros(60, np.int32)
+    state = seeding.Settling(
+        rows=x, width=16, weights=weights, k=k, centroids=centroids, masses=np.empty(k), labels=labels
+    )
+    reported = seeding.settle(state, 60, 100)
+
+    def means(labels):
+        return np.array([np.average(x[labels == j], 0, weights[labels == j]) for j in range(k)])
+
+    def error(labels):
+        return weights @ np.square(x - means(labels)[labels]).sum(1)
+
+    np.testing.assert_allclose(centroids, means(labels), atol=1e-5)
+    assert reported == pytest.approx(error(labels) / 60, rel=1e-4)
+    moves = [np.where(np.arange(60) == row, to, labels) for row in range(60) for to in range(k)]
+    assert min(map(error, moves)) >= error(labels) * (1 - 1e-5)

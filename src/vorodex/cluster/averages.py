@@ -31,10 +31,13 @@ class Running:
             self.closing_counts += mass
             self.closing_gains[:] = (mass > 0) / (self.closing_counts + (mass == 0))
 
-    def split(self, donors: np.ndarray, moved: np.ndarray) -> None:
-        """Put each moved centroid and its donor at the means of the two halves of the donor's cluster."""
+    def half_offsets(self, donors: np.ndarray) -> np.ndarray:
+        """From each centroid to the mean of one half of its cluster, cut across its long axis."""
         lengths = (2 / math.pi * self.spreads[donors] / self.counts[donors]) ** 0.5
-        offsets = self.axes[donors] * lengths[:, None]
+        return self.axes[donors] * lengths[:, None].astype(np.float32)
+
+    def split(self, donors: np.ndarray, moved: np.ndarray, offsets: np.ndarray) -> None:
+        """Put each moved centroid and its donor on opposite sides of where the donor was."""
         for means in (self.centroids, self.closing):
             means[moved] = means[donors] + offsets
             means[donors] -= offsets
@@ -45,6 +48,13 @@ class Running:
         self.axes[moved] = self.axes[donors]
         self.spreads[moved] = self.spreads[donors] = self.spreads[donors] * (1 - 2 / math.pi) / 2
         self.rivals[moved], self.rivals[donors] = donors, moved
+
+    def restart(self, moved: np.ndarray, places: np.ndarray) -> None:
+        self.centroids[moved], self.counts[moved], self.closing_counts[moved] = places, 0, 0
+
+    def assume(self, shares: np.ndarray, batch_size: int, rows: float) -> None:
+        """Take the centroids as the means of `rows` rows, dealt out in these shares."""
+        self.closing[:], self.counts[:], self.closing_counts[:] = self.centroids, shares * batch_size, shares * rows
 
     def result(self) -> np.ndarray:
         unseen = self.closing_counts == 0

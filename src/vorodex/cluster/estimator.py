@@ -1,7 +1,7 @@
 """`KMeans`, the scikit-learn estimator."""
 
 import inspect
-import math
+import os
 import warnings
 from collections.abc import Callable
 from functools import cache, wraps
@@ -12,12 +12,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from vorodex.cluster.fitting import Fit, fit
-from vorodex.cluster.settings import Plan
-from vorodex.progress import progress
-from vorodex.routing.exact import all_distances, true_nearest
+from vorodex.cluster.budget import is_mapped
+from vorodex.cluster.model import Model, centre_rows, fit_model, labelled, nearest, total_error
+from vorodex.cluster.options import Options, checked_weights
+from vorodex.cluster.stream import Stream
+from vorodex.routing.exact import all_distances
 from vorodex.rows import checks
-from vorodex.rows.frame import Frame, to_floats
+from vorodex.rows.files import open_rows
 
 _INSTEAD = {
     "max_iter": "use epochs, the number of passes over the rows",
@@ -49,14 +50,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     epochs : float, optional
         Passes over the rows; may be fractional. For "lloyd", the most passes, by default 300.
     init : "random", "k-means++" or array of shape (n_clusters, n_features), optional
+        By default random rows or, where that is nearly free, the best of several local searches on a sample.
     n_init : int, optional
         Fits from different starts, of which the one with the lowest error is kept.
     batch_size, step : optional
         Rows in a batch, and the first step of the running averages. By default they follow from the job's size.
     average : "last-pass" or "slow"
         Whether a centroid ends as the mean of its rows in the last pass, or as a slowly fading mean of all passes.
+    balance : float, optional
+        No cluster in `labels_` has more rows than this multiple of the mean. `predict` still gives the nearest.
     compute_labels : bool
         Whether `fit` ends with the pass that sets `labels_` and `inertia_`.
+    checkpoint : path, optional
+        A file that keeps the progress. The same fit, started again, goes on from it; it is removed at the end.
+    memory : int or str such as "2GB", optional
+        The most working memory. A file larger than this is read in order, through a temporary file.
     threads : int, optional
         By default, all that the process may use. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -69,6 +77,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     labels_ : the nearest centroid of each row
     inertia_ : the weighted sum of squared distances to those centroids
     n_iter_ : passes made, rounded up
+    history_ : for each batch, the `rows` met so far, its mean squared `error`, `empty` clusters and `seconds`
 
     Examples
     --------
@@ -90,7 +99,10 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         batch_size: int | None = None,
         step: float | None = None,
         average: str = "last-pass",
+        balance: float | None = None,
         compute_labels: bool = True,
+        checkpoint: str | os.PathLike[str] | None = None,
+        memory: int | str | None = None,
         threads: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
@@ -104,59 +116,60 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.batch_size = batch_size
         self.step = step
         self.average = average
+        self.balance = balance
         self.compute_labels = compute_labels
+        self.checkpoint = checkpoint
+        self.memory = memory
         self.threads = threads
         self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centroids of the rows of `X`. `y` is ignored."""
-        x = checks.as_matrix(X)
-        k, threads = checks.whole_number("n_clusters", self.n_clusters), checks.thread_count(self.threads)
-        weights = _checked_weights(sample_weight, len(x))
+        """Find the centroids of the rows of `X`, an array or the path of a .npy or HDF5 file. `y` is ignored."""
+        options = Options.checked(self)
+        x = _matrix(X, options.memory)
+        weights, k = checked_weights(sample_weight, len(x)), options.k
         counted = len(x) if weights is None else int(np.count_nonzero(weights))
         if counted < k:
             which = "" if counted == len(x) else " of nonzero weight"
             raise ValueError(f"n_clusters={k} needs at least as many rows{which}, but n_samples={counted}")
-        plan, rng = self._plan(counted, k, x.shape[1]), checks.generator(self.random_state)
-        frame = Frame.around(x, checks.one_of("metric", self.metric, ("l2", "cosine")))
-        hashes, init = frame.survey(x, threads), self._start(frame, k, threads)
-        tries = 1 if self.n_init is None else checks.whole_number("n_init", self.n_init)
-        scaled = None if weights is None else np.maximum(weights / weights.max(), 1e-20 * (weights > 0)).astype("f4")
-
-        best: dict[str, Any] = {}
-        for _ in range(tries):
-            with progress("Clustering", 1, self.verbose) as advance:
-                result = fit(frame.rows(x), hashes, k, plan, rng, threads, init, scaled, advance)
-            found = {"cluster_centers_": _centres(result, frame, x), "_frame": frame}
-            found["n_iter_"] = math.ceil(result.history[-1].epochs - 1e-9) if result.history else 1
-            if self.compute_labels or tries > 1:
-                found["labels_"], errors = self._nearest(x, frame, found["cluster_centers_"], result.labels)
-                found["inertia_"] = _total(errors, weights, frame)
-            if not best or found["inertia_"] < best["inertia_"]:
-                best = found
-        if result.distinct is not None and len(result.distinct) < k:
-            message = f"there are only {len(result.distinct)} distinct rows for {k} clusters; the others stay empty"
+        model = fit_model(x, weights, options, self.random_state)
+        if model.distinct is not None and model.distinct < k:
+            message = f"there are only {model.distinct} distinct rows for {k} clusters, so centroids repeat"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        self._note_columns(X, x, reset=True)
+        return self._adopt(model, None)
 
-        validate_data(self, X if hasattr(X, "columns") else x, skip_check_array=True)
-        for stale in ("labels_", "inertia_"):
-            vars(self).pop(stale, None)
-        vars(self).update(best)
-        return self
+    def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Go on with one more chunk, of any size, of a stream in no particular order. `labels_` are the chunk's."""
+        options, x, fitted = Options.checked(self), _matrix(X), hasattr(self, "_model")
+        if not len(x):
+            raise ValueError(f"partial_fit needs at least one row, not shape {x.shape}")
+        weights = checked_weights(sample_weight, len(x))
+        if fitted:
+            self._note_columns(X, x, reset=False)
+            if (options.k, options.metric == "cosine") != (len(self._model.centres), self._model.frame.unit):
+                raise ValueError("n_clusters and metric cannot change between calls of partial_fit: call fit")
+        start = self._model._replace(centres=self.cluster_centers_) if fitted else None
+        stream = (fitted and self._stream) or Stream(options, self.random_state, start)
+        model = stream.take(x, weights)
+        self._note_columns(X, x, reset=not fitted)
+        return self._adopt(labelled(model, x, weights, options) if options.labelled else model, stream)
 
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centroid of each row."""
-        return self._nearest(self._checked(X), self._frame, self.cluster_centers_)[0]
+        return self._nearest(self._checked(X))[0]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         self.fit(X, sample_weight=sample_weight)
-        return self.labels_ if self.compute_labels else self.predict(X)
+        if self.compute_labels:
+            return self.labels_
+        return labelled(self._model, _matrix(X), None, Options.checked(self)).labels  # type: ignore[return-value]
 
     def transform(self, X: Any) -> np.ndarray:
         """The Euclidean distance, not squared, from each row to each centroid."""
-        x, frame = self._checked(X), self._frame
-        centres = frame.rows(checks.as_matrix(self.cluster_centers_, dim=x.shape[1]))
+        x, frame = self._checked(X), self._model.frame
+        centres = centre_rows(self.cluster_centers_, frame)
         distances = all_distances(frame.rows(x), centres, checks.thread_count(self.threads))
         np.sqrt(distances, out=distances)
         distances /= frame.scale
@@ -165,8 +178,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centroids."""
         x = self._checked(X)
-        errors = self._nearest(x, self._frame, self.cluster_centers_)[1]
-        return -_total(errors, _checked_weights(sample_weight, len(x)), self._frame)
+        return -total_error(self._nearest(x)[1], checked_weights(sample_weight, len(x)), self._model.frame)
 
     def set_params(self, **params: Any) -> Self:
         _refuse_unknown(params)
@@ -181,40 +193,39 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _plan(self, rows: int, k: int, dim: int) -> Plan:
-        epochs = None if self.epochs is None else checks.real_number("epochs", self.epochs, above=0)
-        batch_size = None if self.batch_size is None else checks.whole_number("batch_size", self.batch_size)
-        step = None if self.step is None else checks.real_number("step", self.step, above=0, at_most=1)
-        average = checks.one_of("average", self.average, ("last-pass", "slow"))
-        if checks.one_of("algorithm", self.algorithm, ("emeans", "lloyd")) == "emeans":
-            return Plan.emeans(rows, k, dim, epochs, batch_size, step, average)
-        if batch_size or step or average == "slow":
-            raise ValueError("batch_size, step and average are settings of algorithm='emeans', not of 'lloyd'")
-        return Plan.lloyd(rows, epochs)
+    def _adopt(self, model: Model, stream: Stream | None) -> Self:
+        self._model, self._stream = model._replace(labels=None), stream
+        self.cluster_centers_, self.history_, self.n_iter_ = model.centres, model.history, model.passes
+        for stale in ("labels_", "inertia_"):
+            self.__dict__.pop(stale, None)
+        if model.labels is not None:
+            self.labels_, self.inertia_ = model.labels, model.inertia
+        return self
 
-    def _start(self, frame: Frame, k: int, threads: int) -> str | np.ndarray:
-        if self.init is None or isinstance(self.init, str):
-            return checks.one_of("init", "random" if self.init is None else self.init, ("random", "k-means++"))
-        seeds = checks.as_matrix(self.init, "the centroids in init", len(frame.origin))
-        if len(seeds) != k:
-            raise ValueError(f"init has {len(seeds)} centroids, but n_clusters={k}")
-        frame.survey(seeds, threads, "init's centroid")
-        return to_floats(frame.rows(seeds))
+    def _note_columns(self, X: Any, x: np.ndarray, reset: bool) -> None:
+        validate_data(self, X if hasattr(X, "columns") else x, reset=reset, skip_check_array=True)
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        x = checks.as_matrix(X)
-        validate_data(self, X if hasattr(X, "columns") else x, reset=False, skip_check_array=True)
-        self._frame.survey(x, checks.thread_count(self.threads))
+        x = _matrix(X)
+        self._note_columns(X, x, reset=False)
+        self._model.frame.survey(x, checks.thread_count(self.threads))
         return x
 
-    def _nearest(
-        self, x: np.ndarray, frame: Frame, centres: np.ndarray, hints: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        threads, base = checks.thread_count(self.threads), frame.rows(checks.as_matrix(centres, dim=x.shape[1]))
-        with progress("Labelling", 1, self.verbose) as advance:
-            errors, labels = true_nearest(frame.rows(x), [base], 1, threads, hints=hints, advance=advance)
-        return labels[:, 0].astype(np.int32), errors[:, 0]
+    def _nearest(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return nearest(x, self._model.frame, self.cluster_centers_, checks.thread_count(self.threads), self.verbose)
+
+
+def _matrix(X: Any, memory: int | None = None) -> np.ndarray:
+    x = open_rows(X) if isinstance(X, str | os.PathLike) else X
+    if memory and is_mapped(x) and 8 * x.size > memory / 2:
+        readable = x.dtype in checks.READ_AS_THEY_ARE and x.flags.c_contiguous and x.flags.aligned
+        if not readable:
+            raise ValueError(
+                f"rows of type {x.dtype} in this layout would have to be copied whole, which memory does not allow: "
+                f"save them in C order as one of {', '.join(map(str, checks.READ_AS_THEY_ARE))}"
+            )
+    return checks.as_matrix(x)
 
 
 def _refuse_unknown(settings: dict[str, Any]) -> None:
@@ -227,31 +238,3 @@ def _refuse_unknown(settings: dict[str, Any]) -> None:
 @cache
 def _settings() -> list[str]:
     return list(inspect.signature(KMeans.__init__).parameters)[1:]
-
-
-def _checked_weights(sample_weight: Any, count: int) -> np.ndarray | None:
-    if sample_weight is None:
-        return None
-    weights = np.asarray(sample_weight, np.float64)
-    if weights.shape not in ((), (count,)):
-        raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} rows")
-    weights = np.broadcast_to(weights, count)
-    for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
-        raise ValueError(f"sample_weight must be finite and not negative, but row {row} has {weights[row]}")
-    if count and not weights.any():
-        raise ValueError("sample_weight is zero for all rows; at least one weight must be above zero")
-    return weights
-
-
-def _centres(result: Fit, frame: Frame, x: np.ndarray) -> np.ndarray:
-    centres = frame.restore(result.centroids)
-    if result.distinct is not None:  # the rows themselves, to the last digit
-        centres = x[np.resize(result.distinct, len(centres))].astype(np.float64)
-    if frame.unit:
-        lengths = np.linalg.norm(centres, axis=1, keepdims=True)
-        centres = np.divide(centres, lengths, out=np.full_like(centres, x.shape[1] ** -0.5), where=lengths > 0)
-    return centres.astype(np.float64 if x.dtype == np.float64 else np.float32)
-
-
-def _total(errors: np.ndarray, weights: np.ndarray | None, frame: Frame) -> float:
-    return float((errors if weights is None else errors * weights).sum(dtype=np.float64)) / frame.scale**2

@@ -1,16 +1,24 @@
 """One fit from checked rows to centroids: shuffle, seed, train. `KMeans` and the index both come through here."""
 
 from collections.abc import Callable
+from contextlib import closing
 from typing import NamedTuple
 
 import numpy as np
 
+from vorodex.cluster.averages import Running
+from vorodex.cluster.budget import Budget
+from vorodex.cluster.checkpoint import Checkpoint
 from vorodex.cluster.cpu import CpuBackend
-from vorodex.cluster.seeding import distinct_rows, plus_plus
+from vorodex.cluster.feeds import Feed, SpilledFeed
+from vorodex.cluster.seeding import by_weight, distinct_rows, local_search, plus_plus
 from vorodex.cluster.settings import Plan
 from vorodex.cluster.training import Record, train
 from vorodex.kernels.rows import Rows
 from vorodex.rows.frame import picked, to_floats
+
+SEEDERS = {"k-means++": plus_plus, "search": local_search}
+UNLIMITED = Budget()
 
 
 class Fit(NamedTuple):
@@ -18,6 +26,7 @@ class Fit(NamedTuple):
     labels: np.ndarray  # each row's last centroid in training, or -1: a hint, no more
     history: list[Record]
     distinct: np.ndarray | None  # if there are no more distinct rows than clusters, one place for each
+    shares: np.ndarray  # of the weight in each cluster, roughly
 
 
 def fit(
@@ -30,23 +39,33 @@ def fit(
     init: str | np.ndarray = "random",
     weights: np.ndarray | None = None,
     advance: Callable[[float], None] = lambda share: None,
+    budget: Budget = UNLIMITED,
+    checkpoint: Checkpoint | None = None,
 ) -> Fit:
     """Train on the `plan.rows` rows of nonzero weight. `init` names a method or holds centred, padded seeds."""
     order = rng.permutation(rows.count if weights is None else np.flatnonzero(weights))
-    labels = np.full(rows.count, -1, np.int32)
-    distinct = order[::-1][distinct_rows(hashes, order[::-1], k + 1)]  # the first batch must not be the seeds
+    # From the end, or the first batch would begin with the seeds themselves.
+    distinct = distinct_rows(hashes, order[::-1] if weights is None else by_weight(order[::-1], weights, k, rng), k + 1)
     if len(distinct) < k or (len(distinct) == k and isinstance(init, str)):
-        return Fit(to_floats(picked(rows, np.resize(distinct, k))), labels, [], distinct)
-    shuffled = picked(rows, order)
-    if weights is not None:
-        likely_first = np.argsort(rng.exponential(size=len(order)) / weights[order])
-        distinct = order[likely_first][distinct_rows(hashes, order[likely_first], k)]
-        weights = weights[order]
+        seeds, shares = to_floats(picked(rows, np.resize(distinct, k))), (np.arange(k) < len(distinct)) / len(distinct)
+        return Fit(seeds, np.full(rows.count, -1, np.int32), [], distinct, shares)
     if not isinstance(init, str):
-        seeds = init
+        state = Running(init)
+    elif init == "random":
+        state = Running(to_floats(picked(rows, distinct[:k])))
     else:
-        seeds = to_floats(picked(rows, distinct[:k])) if init == "random" else plus_plus(shuffled, weights, k, rng)
-    backend = CpuBackend(shuffled, weights, seeds, plan, threads)
-    centroids, history = train(backend, plan, rng, advance)
+        state = Running(SEEDERS[init](picked(rows, order), None if weights is None else weights[order], k, rng))
+
+    bounds = plan.bounds
+    if len(bounds) == 2 and plan.epochs % 1 == 0:  # every batch is all rows, which are read faster in order
+        order.sort()
+    if budget.spill:
+        feed: Feed = SpilledFeed(rows, order, bounds, threads, budget.batch_rows)
+    else:
+        feed = Feed(rows, order, bounds, threads, budget.keep and plan.epochs > 1)
+    with closing(feed):
+        backend = CpuBackend(state, feed, None if weights is None else weights[order], plan, threads)
+        centroids, history = train(backend, plan, rng, advance, checkpoint)
+    labels = np.full(rows.count, -1, np.int32)
     labels[order] = backend.labels
-    return Fit(centroids, labels, history, None)
+    return Fit(centroids, labels, history, None, state.counts / state.counts.sum())

@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-FINAL_STEP = 0.1  # as a share of the first
 LOW_DIM = 16
 LARGE_DATA = 2_000_000
+STREAM_STEP, STREAM_CLOSING, STREAM_MOST = 12.0, 1.0, 0.3  # see `Plan._open_ended_steps`
 
 
 def paper_batch_size(rows: int, clusters: int, epochs: float, dim: int) -> int:
@@ -21,6 +21,19 @@ def paper_first_step(rows: int, clusters: int, epochs: float, batch_size: int) -
     return float(min(0.8244 * clusters**-0.4617 * batch_size**0.9003 * rows**-0.4498 * epochs**-0.1057, 1))
 
 
+def default_epochs(rows: int, clusters: int, dim: int) -> float:
+    """Seven passes end below the paper's five, routing and all. Where passes are cheap there are more."""
+    return float(min(max(round(1.5e11 / (rows * (min(clusters, 512) + 256) * max(dim, 32))), 7), 20))
+
+
+def default_batch_size(rows: int, clusters: int, epochs: float, dim: int) -> int:
+    return paper_batch_size(rows, clusters, epochs, dim)
+
+
+def default_first_step(rows: int, clusters: int, epochs: float, batch_size: int) -> float:
+    return paper_first_step(rows, clusters, epochs, batch_size)
+
+
 class Step(NamedTuple):
     """One batch: places `start` to `stop` in the shuffled rows."""
 
@@ -28,8 +41,8 @@ class Step(NamedTuple):
     stop: int
     size: float  # how far it pulls the running averages
     closing: float | None  # the share of the closing average that outlasts it; None if it takes no part
-    revival: str | None  # the rule to apply after it
-    watch_axes: bool  # whether a revival by cost is still to come
+    revive: bool  # after it
+    watch_axes: bool  # whether a split along a cluster's axis is still to come
 
 
 class Plan(NamedTuple):
@@ -37,13 +50,15 @@ class Plan(NamedTuple):
     epochs: float
     batch_size: int
     first_step: float
-    final_step: float = FINAL_STEP
-    average: str | None = "last-pass"
-    revival: str | None = "cost"
-    revive_every: int = 5
+    final_step: float = 0.1  # as a share of the first
+    average: str | None = "last-pass"  # or "slow"
+    revival: str | None = "cost"  # see `revival.py` for the others
+    revive_every: int = 2
     revive_until: float = 0.85  # share of the batches; later there is no time for a moved centroid to settle
     until_settled: bool = False
-    tolerance: float = 0.002  # the share of error that comparing with fewer centroids may add to a batch
+    tolerance: float = 0.004  # the share of error that comparing with fewer centroids may add; 0 compares exactly
+    balance: float = math.inf  # revival steers clusters under this multiple of the mean size
+    seen: int = 0  # if not 0, the rows come from a stream, after this many others
 
     @classmethod
     def emeans(
@@ -56,22 +71,42 @@ class Plan(NamedTuple):
         step: float | None = None,
         average: str = "last-pass",
     ) -> "Plan":
-        epochs = epochs or 5.0
-        batch_size = min(batch_size or paper_batch_size(rows, clusters, epochs, dim), rows)
-        step = step or paper_first_step(rows, clusters, epochs, batch_size)
+        epochs = epochs or default_epochs(rows, clusters, dim)
+        batch_size = min(batch_size or default_batch_size(rows, clusters, epochs, dim), rows)
+        step = step or default_first_step(rows, clusters, epochs, batch_size)
         return cls(rows, epochs, batch_size, step, average=average)
+
+    @classmethod
+    def paper(cls, rows: int, clusters: int, dim: int, epochs: float = 5) -> "Plan":
+        """e-means as published. Its ablations are changes to `revival`, `final_step` and `average`."""
+        batch_size = paper_batch_size(rows, clusters, epochs, dim)
+        step, revival = paper_first_step(rows, clusters, epochs, batch_size), "count" if dim > 2 else None
+        return cls(rows, epochs, batch_size, step, 0.1, "last-pass", revival, 5, 1.0, tolerance=0.0)
 
     @classmethod
     def lloyd(cls, rows: int, epochs: float | None = None) -> "Plan":
         return cls(rows, math.ceil(epochs or 300), rows, 1.0, 1.0, None, "empty", 1, 1.0, True, 0.0)
 
-    def steps(self) -> Iterator[Step]:
+    @classmethod
+    def stream(cls, batches: int, batch_size: int, seen: int) -> "Plan":
+        return cls(batches * batch_size, 1, batch_size, STREAM_MOST, seen=seen)
+
+    @property
+    def bounds(self) -> list[int]:
         """Every pass has the same batches, so a row returns when its own trace in the averages is faintest."""
         per_pass = max(1, round(self.rows / self.batch_size))
+        return [self.rows * batch // per_pass for batch in range(per_pass + 1)]
+
+    def steps(self) -> Iterator[Step]:
+        return self._open_ended_steps() if self.seen else self._cosine_steps()
+
+    def _cosine_steps(self) -> Iterator[Step]:
+        bounds = self.bounds
+        per_pass = len(bounds) - 1
         count = max(1, math.ceil(self.epochs * per_pass - 1e-9))
         last_revival = min(int(count * self.revive_until), count - 1) // self.revive_every * self.revive_every
         for t in range(count):
-            start, stop = (self.rows * (t % per_pass + end) // per_pass for end in (0, 1))
+            start, stop = bounds[t % per_pass], bounds[t % per_pass + 1]
             if t == 0:  # a fraction of a batch comes first, so that the last pass is whole
                 start += int(min(count - self.epochs * per_pass, 1) * (stop - start - 1))
             size = self.first_step * (1 + (self.final_step - 1) * (1 - math.cos(math.pi * t / count)) / 2)
@@ -80,7 +115,13 @@ class Plan(NamedTuple):
                 closing = 1 - min(size, max(1 / per_pass, 2 / count))
             elif self.average and t >= count - per_pass:
                 closing = 1.0
-            due = (t + 1) % self.revive_every == 0 and t < last_revival
-            yield Step(
-                start, stop, size, closing, self.revival if due else None, bool(self.revival) and t < last_revival
-            )
+            reviving = self.revival is not None and t < last_revival
+            due, watch = (t + 1) % self.revive_every == 0, self.revival in ("cost", "empty")
+            yield Step(start, stop, size, closing, reviving and due, reviving and watch)
+
+    def _open_ended_steps(self) -> Iterator[Step]:
+        """With no end to aim for, each average remembers a fixed share of the rows so far."""
+        for start in range(0, self.rows, self.batch_size):
+            batches = (self.seen + start) / self.batch_size + 1
+            size, closing = min(STREAM_STEP / batches, self.first_step), 1 - STREAM_CLOSING / batches
+            yield Step(start, start + self.batch_size, size, closing, int(batches) % self.revive_every == 0, True)

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from vorodex.cluster.checkpoint import Checkpoint
 from vorodex.cluster.settings import Plan, Step
 
 
@@ -17,30 +19,43 @@ class Outcome(NamedTuple):
 
 class Backend(Protocol):
     def step(self, step: Step) -> Outcome: ...
-    def revive(self, rule: str, rng: np.random.Generator) -> int: ...
+    def revive(self, rng: np.random.Generator) -> int: ...
     def finish(self) -> np.ndarray: ...
+    def snapshot(self) -> dict[str, np.ndarray]: ...
+    def restore(self, saved: dict[str, np.ndarray]) -> None: ...
 
 
 class Record(NamedTuple):
     """The state of a fit after one batch."""
 
-    epochs: float
+    rows: int  # met so far, counting each pass
     error: float
     empty: int
     seconds: float
 
 
 def train(
-    backend: Backend, plan: Plan, rng: np.random.Generator, advance: Callable[[float], None]
+    backend: Backend,
+    plan: Plan,
+    rng: np.random.Generator,
+    advance: Callable[[float], None] = lambda share: None,
+    checkpoint: Checkpoint | None = None,
 ) -> tuple[np.ndarray, list[Record]]:
     """The centroids, and a record of each batch. `advance` is told each share of the work."""
-    began, seen, history = time.perf_counter(), 0, []
-    for step in plan.steps():
+    began, seen, history = time.perf_counter(), plan.seen, []
+    if checkpoint and (saved := checkpoint.resume(rng)):
+        backend.restore(saved)
+        history = [Record(int(rows), error, int(empty), spent) for rows, error, empty, spent in saved["history"]]
+        began, seen = began - history[-1].seconds, history[-1].rows
+        advance(seen / (plan.rows * plan.epochs))
+    for step in islice(plan.steps(), len(history), None):
         outcome = backend.step(step)
-        revived = backend.revive(step.revival, rng) if step.revival else 0
+        revived = backend.revive(rng) if step.revive else 0
         seen += step.stop - step.start
-        history.append(Record(seen / plan.rows, outcome.error, outcome.empty, time.perf_counter() - began))
-        advance((step.stop - step.start) / (plan.rows * plan.epochs))
+        history.append(Record(seen, outcome.error, outcome.empty, time.perf_counter() - began))
         if plan.until_settled and not outcome.moved and not revived:
             break
+        if checkpoint and checkpoint.due():
+            checkpoint.save({**backend.snapshot(), "history": np.array(history)}, rng)
+        advance((step.stop - step.start) / (plan.rows * plan.epochs))
     return backend.finish(), history

@@ -55,7 +55,6 @@ def tally(found: Ints, distances: Floats, weights: Floats, weighted: bool, count
 @kernel
 def pull(
     rows: Rows,
-    first_row: int,
     weights: Floats,
     weighted: bool,
     batch: Tally,
@@ -74,8 +73,8 @@ def pull(
         clear(residuals, width)
         clear(turn, width)
         for at in range(batch.starts[j], batch.starts[j + 1]):
-            prefetch_row(rows, first_row + batch.members[min(at + 6, last)])
-            read_centred(rows, first_row + batch.members[at], row)
+            prefetch_row(rows, batch.members[min(at + 12, last)])
+            read_centred(rows, batch.members[at], row)
             weight, along = weights[batch.members[at]] if weighted else f32(1), splat(0.0)
             mass += weight
             for i in range(0, width, LANES):

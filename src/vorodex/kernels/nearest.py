@@ -4,7 +4,7 @@ from vorodex.kernels.floats import f32, i32
 from vorodex.kernels.panels import PANEL, TILE_ROWS, Panels, coded_scores, coded_tile, float_tile
 from vorodex.kernels.rows import CODED, Rows, address, encode, prefetch_row, read_centred
 from vorodex.simd.compiler import kernel, routine
-from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, given, scratch, view
+from vorodex.simd.memory import Bytes, Floats, Ints, Struct, given, scratch, view
 from vorodex.simd.vector import LANES, bits, lane_numbers, least, load, lowest_bit, reinterpret, splat, store, where
 
 MOST_CHOICES = 2 * LANES
@@ -18,7 +18,7 @@ class Route(Struct):
     panels: Panels
     coarse: Panels
     probes: int
-    panel_of: Ints  # for each centroid
+    homes: Ints  # each centroid's slot; it may also be a guest in others
 
 
 class Batch(Struct):
@@ -80,15 +80,20 @@ def _choose(
     for turn in range(wanted):
         for i in range(count):  # rows are independent, so this order keeps the CPU busy
             own = room.keys + i * 2 * LANES
-            best, second = load(own, 0), load(own, LANES)
-            key = least(best)
-            lane = lowest_bit(bits(best == key))
-            taken = lane_numbers() == lane
-            store(own, 0, where(taken, second, best))
-            store(own, LANES, where(taken, NO_KEY, second))
-            place = key & mask if key != NO_KEY else 0
-            panel = room.probed[i * probes + place // QUARTERS] if probes else place // QUARTERS
-            member = panels.members[panel * PANEL + place % QUARTERS * LANES + lane]
+            while True:
+                best, second = load(own, 0), load(own, LANES)
+                key = least(best)
+                lane = lowest_bit(bits(best == key))
+                taken = lane_numbers() == lane
+                store(own, 0, where(taken, second, best))
+                store(own, LANES, where(taken, NO_KEY, second))
+                place = key & mask if key != NO_KEY else 0
+                panel = room.probed[i * probes + place // QUARTERS] if probes else place // QUARTERS
+                member, again = panels.members[panel * PANEL + place % QUARTERS * LANES + lane], False
+                for earlier in range(turn if probes else 0):  # a guest can be met in several panels
+                    again |= found[i * wanted + earlier] == member
+                if key == NO_KEY or not again:
+                    break
             found[i * wanted + turn] = member if key != NO_KEY else -1
             distances[i * wanted + turn] = reinterpret(i32(max(key & ~mask, 0)))
 
@@ -101,11 +106,12 @@ def _group_visits(route: Route, count: int, previous: Ints, room: Batch) -> None
     for i in range(count):
         own = probed + i * probes
         if previous[i] >= 0:  # a row always meets its last centroid again, so a miss cannot make it worse off
-            home, met = route.panel_of[previous[i]], False
+            met = 0
             for turn in range(probes):
-                met |= own[turn] == home
-            if not met:
-                own[probes - 1] = home
+                for slot in range(0, PANEL, LANES):
+                    met |= bits(load(route.panels.members, max(own[turn], 0) * PANEL + slot) == previous[i])
+            if not met or own[probes - 1] < 0:
+                own[probes - 1] = route.homes[previous[i]] // PANEL
         for turn in range(probes):
             if own[turn] >= 0:
                 ends[own[turn] + 1] += 1
@@ -148,25 +154,3 @@ def nearest(
         _group_visits(route, count, previous, room)
     mask = _compare(panels, route.probes, data, stride, count, room)
     _choose(panels, route.probes, mask, count, room, wanted, found, distances)
-
-
-@kernel
-def seat(
-    choices: Ints, wanted: int, order: Longs, count: int, sizes: Ints, panels: int, members: Ints, panel_of: Ints
-) -> None:
-    """Give each centroid, in `order`, the first of its chosen panels that has room, or else the emptiest panel."""
-    for i in range(count):
-        centroid, panel = order[i], -1
-        for turn in range(wanted):
-            choice = choices[centroid * wanted + turn]
-            if choice >= 0 and sizes[choice] < PANEL:
-                panel = choice
-                break
-        if panel < 0:
-            panel = 0
-            for other in range(panels):
-                if sizes[other] < sizes[panel]:
-                    panel = other
-        members[panel * PANEL + sizes[panel]] = centroid
-        panel_of[centroid] = panel
-        sizes[panel] += 1

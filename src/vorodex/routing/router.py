@@ -2,69 +2,67 @@
 
 import numpy as np
 
-from vorodex.kernels.nearest import MOST_CHOICES, Batch, Route, nearest, seat
-from vorodex.kernels.panels import PANEL
+from vorodex.kernels.nearest import MOST_CHOICES, Batch, Route, nearest
 from vorodex.kernels.rows import Rows, coded_size
-from vorodex.routing.packing import empty_panels, in_order, pack
+from vorodex.routing.groups import Groups
+from vorodex.routing.packing import in_order, pack
 from vorodex.rows.frame import centred_rows
 from vorodex.simd.memory import aligned
 from vorodex.threads import spread
 
 GROUPED_FROM = 512  # centroids; fewer are always compared in full
-GROUP_SIZE = 60  # leaves a panel some room, so that few centroids are seated far from their first choice
-PROBE_LADDER = (1, 2, 3, 4, 6, 8, 11, 14, 18, 24, MOST_CHOICES)
-TRIAL_ROWS = 512
+PROBE_LADDER = (1, 2, 3, 4, 5, 6, 8, 11, 14, 18, 24, MOST_CHOICES)
+TRIAL_ROWS = 1024
 PIECE_BYTES = 1 << 19  # a piece's rows stay in the second-level cache while the panels go by
 
 
 class Router:
     """Holds a packed copy of `centroids`. Call `refresh` after they move.
 
-    With `grouped`, each panel holds centroids that lie together, and `calibrate` decides how many a row visits.
+    With `grouped`, a row visits only `probes` panels of centroids that lie together; 0 stands for all centroids.
     """
 
     def __init__(self, centroids: Rows, coded: bool, threads: int, grouped: bool = False) -> None:
         self.centroids, self.coded, self.threads = centroids, coded, threads
         self.probes = 0
         self._rooms: list[Batch] = []
-        self._coarse: Router | None = None
-        self._panel_of = np.zeros(centroids.count, np.int32)
-        if grouped and centroids.count >= GROUPED_FROM:
-            count = -(-centroids.count // GROUP_SIZE)
-            if 0 < count % PANEL <= count // 12 and (count - count % PANEL) * PANEL >= centroids.count:
-                count -= count % PANEL  # a few groups more would cost every row a whole panel
-            means = aligned((count, centroids.width), np.float32)
-            self.panels = empty_panels(count, centroids.dim, coded, means)
-            self.panels.members[::PANEL] = np.arange(count) * centroids.count // count
-            pack(centroids, self.panels, threads)
-            self._coarse = Router(centred_rows(means, centroids.dim), coded, threads)
+        self._all = Route(panels=in_order(centroids, coded, threads))
+        self._all_stale = self._groups_stale = False
+        self.groups = Groups(centroids, coded, threads) if grouped and centroids.count >= GROUPED_FROM else None
+        if self.groups:
+            self._coarse = Router(centred_rows(self.groups.means, centroids.dim), coded, threads)
             for _ in range(3):
-                self.refresh()
-        else:
-            self.panels = in_order(centroids, coded, threads)
-        self._route = Route(panels=self.panels, coarse=self._coarse and self._coarse.panels, panel_of=self._panel_of)
+                self._regroup(self.groups)
 
     def refresh(self) -> None:
-        """Pack the centroids again. Grouping takes one step of balanced k-means each time."""
-        if self._coarse:
-            members, count = self.panels.members, self.centroids.count
-            choices, distances = self._coarse.nearest(self.centroids, 0, count, min(8, self.panels.count))
-            most_to_lose_first = np.argsort(distances[:, 0] - distances[:, 2], kind="stable")
-            members[:] = -1
-            sizes = np.zeros(self.panels.count, np.int32)
-            seat(choices, choices.shape[1], most_to_lose_first, count, sizes, len(sizes), members, self._panel_of)
-        pack(self.centroids, self.panels, self.threads)
-        if self._coarse:
-            self._coarse.refresh()
+        self._all_stale = self._groups_stale = True
+
+    def _regroup(self, groups: Groups) -> None:
+        self._coarse.refresh()
+        groups.regroup(self._coarse.nearest)
+        self._coarse.refresh()
+        self._grouped = Route(panels=groups.panels, coarse=self._coarse._route().panels, homes=groups.homes)
+        self._groups_stale = False
+
+    def _route(self) -> Route:
+        """The panels that `probes` asks for, packed again if the centroids have moved."""
+        if self.probes and self.groups:
+            if self._groups_stale:
+                self._regroup(self.groups)
+            return self._grouped.replace(probes=self.probes)
+        if self._all_stale:
+            pack(self.centroids, self._all.panels, self.threads)
+            self._all_stale = False
+        return self._all
 
     def calibrate(self, rows: Rows, start: int, stop: int, previous: np.ndarray | None, tolerance: float) -> None:
         """Visit the fewest panels with which trial rows end within `tolerance` of their error among all."""
         self.probes = 0
-        if not self._coarse:
+        if not self.groups:
             return
         stop = min(stop, start + TRIAL_ROWS)
         limit = (1 + tolerance) * self.nearest(rows, start, stop, 1, previous)[1].sum(dtype=np.float64)
-        worthwhile = 0.7 * self.panels.count - self._coarse.panels.count
+        worthwhile = 0.75 * self._all.panels.count - self._grouped.coarse.count
         ladder = [probes for probes in PROBE_LADDER if probes < worthwhile]
         for self.probes in ladder:
             if self.nearest(rows, start, stop, 1, previous)[1].sum(dtype=np.float64) <= limit:
@@ -81,10 +79,11 @@ class Router:
         """
         count = stop - start
         found, distances = np.empty((count, wanted), np.int32), np.empty((count, wanted), np.float32)
-        route = self._route.replace(probes=self.probes) if self.probes else self._route
+        route = self._route()
+        panels = route.panels
         last = np.full(count, -1, np.int32) if previous is None else previous
         stride = coded_size(rows.dim) if self.coded else 4 * rows.width
-        most = max(PIECE_BYTES // (stride + 128), min(2 * self.panels.count, 4096) if self._coarse else 16)
+        most = max(PIECE_BYTES // (stride + 128), min(2 * self.groups.panels.count, 4096) if self.groups else 16)
 
         def work(low: int, high: int) -> None:
             room = self._take_room(min(most, count), stride)
@@ -92,7 +91,7 @@ class Router:
             self._rooms.append(room)
 
         pieces = -(-count // most)
-        if count * self.panels.count * self.panels.words > 1 << 16:
+        if count * panels.count * panels.words > 1 << 16:
             pieces += -pieces % self.threads
         spread(work, count, -(-count // max(pieces, 1)), self.threads)
         return found, distances
@@ -104,12 +103,12 @@ class Router:
                 return room
         except IndexError:
             pass
-        visits = count * MOST_CHOICES if self._coarse else 0
+        visits = count * MOST_CHOICES if self.groups else 0
         return Batch(
             rows=aligned((count, stride), np.uint8),
             stride=stride,
             keys=aligned((count, MOST_CHOICES), np.int32),
             probed=np.empty(visits, np.int32),
             visits=np.empty(visits, np.int32),
-            ends=np.empty(self.panels.count + 1, np.int32),
+            ends=np.empty(self.groups.panels.count + 1 if self.groups else 0, np.int32),
         )

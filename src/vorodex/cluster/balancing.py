@@ -1,0 +1,48 @@
+"""Labels under a limit on the size of a cluster."""
+
+import math
+
+import numpy as np
+
+from vorodex.kernels.rows import Rows
+from vorodex.routing.exact import true_nearest
+from vorodex.rows.frame import picked
+
+FEWEST_PLACED = 1024  # rows that look for a place at a time
+
+
+def size_limit(rows: int, k: int, balance: float) -> int:
+    return max(math.floor(min(balance, k) * rows / k), -(-rows // k))
+
+
+def cap_sizes(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+    """Move the rows that lose least by it from clusters above `limit` to the nearest with room, in place."""
+    room = limit - np.bincount(labels, minlength=centroids.count)
+
+    def nearest_with_room(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        roomy = np.flatnonzero(room > 0)
+        distances, found = true_nearest(picked(rows, chosen), [picked(centroids, roomy)], 1, threads)
+        return roomy[found[:, 0]], distances[:, 0]
+
+    crowded = np.flatnonzero(room[labels] < 0)
+    if not len(crowded):
+        return
+    losses = nearest_with_room(crowded)[1] - errors[crowded]
+    leaving = _first_in_groups(labels[crowded], losses, -room)
+    waiting = crowded[leaving[np.argsort(-losses[leaving], kind="stable")]]
+    count = len(waiting)
+    while len(waiting):
+        # Where many rows want the same few places, as copies of one row do, only as many ask as may find one.
+        asking, waiting = waiting[:count], waiting[count:]
+        targets, distances = nearest_with_room(asking)
+        placed = _first_in_groups(targets, distances - errors[asking], room)
+        labels[asking[placed]], errors[asking[placed]] = targets[placed], distances[placed]
+        room -= np.bincount(targets[placed], minlength=len(room))
+        waiting, count = np.concatenate([np.delete(asking, placed), waiting]), max(2 * len(placed), FEWEST_PLACED)
+
+
+def _first_in_groups(groups: np.ndarray, keys: np.ndarray, quotas: np.ndarray) -> np.ndarray:
+    """The places of the `quotas[group]` lowest keys in each group."""
+    order = np.lexsort((keys, groups))
+    grouped = groups[order]
+    return order[np.arange(len(order)) - np.searchsorted(grouped, grouped) < quotas[grouped]]

@@ -1,0 +1,100 @@
+"""Fitting rows that come in chunks, with no end in sight."""
+
+from typing import Any
+
+import numpy as np
+
+from vorodex.cluster.averages import Running
+from vorodex.cluster.cpu import CpuBackend
+from vorodex.cluster.feeds import Feed
+from vorodex.cluster.model import Model, centre_rows, fit_model, in_user_units, relative_weights, to_centres
+from vorodex.cluster.options import Options
+from vorodex.cluster.settings import Plan
+from vorodex.cluster.training import train
+from vorodex.rows import checks
+from vorodex.rows.frame import Frame, to_floats
+
+OPENING_ROWS, FEWEST_OPENING_ROWS = 16, 4096  # per cluster, and in all
+BATCH_ROWS, FEWEST_BATCH_ROWS = 1, 256
+REFIT_GROWTH = 1.5
+
+
+class Stream:
+    """The opening rows are kept and fitted as a whole, again as they grow. Later rows are met once, in batches."""
+
+    def __init__(self, options: Options, random_state: object, model: Model | None = None) -> None:
+        """`model`, if given, is the fit to go on from."""
+        for name in ("balance", "checkpoint"):
+            if getattr(options, name):
+                raise ValueError(f"{name} is a setting of fit, not of partial_fit")
+        if options.algorithm == "lloyd":
+            raise ValueError("partial_fit needs algorithm='emeans': Lloyd's algorithm takes all rows at once")
+        self.options, self.model, self.rng = options._replace(labelled=False), model, checks.generator(random_state)
+        self.batch_size = options.batch_size or max(BATCH_ROWS * options.k, FEWEST_BATCH_ROWS)
+        self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
+        self._count = 0
+        self._state = None if model is None else self._running(model)
+        self._backend: CpuBackend | None = None
+
+    def take(self, x: np.ndarray, weights: np.ndarray | None) -> Model:
+        """The model after these rows. Up to a batch of them may wait for more."""
+        frame = self.model.frame if self.model else Frame.around(x, self.options.metric)
+        frame.survey(x, self.options.threads)
+        chunk = (x, np.ones(len(x))) if weights is None else (x[weights > 0], weights[weights > 0])
+        count = self._count + len(chunk[0])
+        if self.model is None or self._state is None:
+            fitted, enough = self.model.rows if self.model else 0, count >= self._opening_rows
+            if enough or count >= REFIT_GROWTH * fitted or fitted < self.options.k:
+                rows, masses = _joined([*self._waiting, chunk])
+                self.model = fit_model(rows, None if (masses == 1).all() else masses, self.options, self.rng)
+                if enough:
+                    self._state, self._waiting, self._count = self._running(self.model), [], 0
+                    return self.model
+        elif count >= self.batch_size:
+            chunk = self._train(self.model, self._state, *_joined([*self._waiting, chunk]))
+            self._waiting, count = [], len(chunk[0])
+        self._waiting.append((chunk[0].copy(), chunk[1]))  # the caller may use its array again
+        self._count = count
+        assert self.model is not None
+        return self.model
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_backend": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._state is not None:  # joblib may have mapped the arrays read-only
+            vars(self._state).update({name: np.array(array) for name, array in vars(self._state).items()})
+
+    @property
+    def _opening_rows(self) -> int:
+        return max(OPENING_ROWS * self.options.k, FEWEST_OPENING_ROWS)
+
+    def _running(self, model: Model) -> Running:
+        state = Running(to_floats(centre_rows(model.centres, model.frame)))
+        state.assume(model.shares, self.batch_size, model.rows)
+        return state
+
+    def _train(self, model: Model, state: Running, x: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the rows that fill no batch."""
+        plan, threads = Plan.stream(len(x) // self.batch_size, self.batch_size, model.rows), self.options.threads
+        order, rest = np.split(self.rng.permutation(len(x)), [plan.rows])
+        feed = Feed(model.frame.rows(x), order, plan.bounds, threads, keep=False)
+        relative = relative_weights(weights[order], model.mean_weight)
+        self._backend = self._backend or CpuBackend(state, feed, relative, plan, threads)
+        self._backend.load(feed, relative)
+        centroids, history = train(self._backend, plan, self.rng)
+        self.model = model._replace(
+            centres=to_centres(centroids, model.frame, model.centres.dtype),
+            history=in_user_units(history, model.frame),
+            rows=model.rows + plan.rows,
+            distinct=None,
+        )
+        return x[rest], weights[rest]
+
+
+def _joined(chunks: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
+    chunks = [chunk for chunk in chunks if len(chunk[0])]
+    if len(chunks) == 1:
+        return chunks[0]
+    return checks.as_matrix(np.concatenate([x for x, _ in chunks])), np.concatenate([w for _, w in chunks])
