@@ -2,7 +2,7 @@ import h5py
 import numpy as np
 import pytest
 
-from vorodex.rows.files import open_file, open_rows
+from vorodex.rows.files import open_file, open_ids, open_rows
 
 ROWS = np.arange(600, dtype=np.float32).reshape(100, 6)
 
@@ -110,3 +110,14 @@ def test_missing_files_other_suffixes_and_folders(tmp_path):
     for path in write_npy(tmp_path / "rows.doc"), tmp_path:
         with pytest.raises(ValueError, match=r"\.npy, \.hdf5"):
             open_rows(path)
+
+
+def test_one_axis_is_one_query(tmp_path):
+    np.testing.assert_array_equal(open_rows(write_npy(tmp_path / "query.npy", ROWS[0]), "test"), ROWS[:1])
+
+
+def test_ids_come_from_npy_only(tmp_path):
+    ids = 2**60 + np.arange(5)
+    np.testing.assert_array_equal(open_ids(write_npy(tmp_path / "ids.npy", ids)), ids)
+    with pytest.raises(ValueError, match="cannot read ids"):
+        open_ids(write_hdf5(tmp_path / "ids.h5"))

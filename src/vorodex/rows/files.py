@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -31,7 +31,27 @@ def open_rows(path: str | os.PathLike[str], part: Part = "train") -> np.ndarray:
 
 def open_file(path: str | os.PathLike[str], part: Part = "train") -> RowFile:
     """Like `open_rows`, with whatever else the file says about its rows."""
-    path = Path(path)
+    opened = _read(Path(path), part)
+    rows = opened.rows
+    if part == "test" and rows.ndim == 1:  # one query
+        rows = rows[np.newaxis]
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"{path} holds values of type {rows.dtype}; real numbers are needed")
+    if rows.ndim != 2:
+        raise ValueError(f"{path} holds an array of shape {rows.shape}; two axes are needed, rows by dimensions")
+    if not rows.size:
+        raise ValueError(f"{path} is empty: its array has shape {rows.shape}")
+    return replace(opened, rows=rows)
+
+
+def open_ids(path: str | os.PathLike[str]) -> np.ndarray:
+    """The array in a .npy file, for the index to accept or refuse as ids."""
+    if Path(path).suffix.lower() != ".npy":
+        raise ValueError(f"cannot read ids from {path}: it must be a file ending in .npy")
+    return _read(Path(path), "train").rows
+
+
+def _read(path: Path, part: Part) -> RowFile:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
     reader = _READERS.get(path.suffix.lower())
@@ -39,15 +59,7 @@ def open_file(path: str | os.PathLike[str], part: Part = "train") -> RowFile:
         raise ValueError(f"cannot read rows from {path}: it must be a file ending in {', '.join(_READERS)}")
     if not path.stat().st_size:
         raise ValueError(f"{path} is empty")
-    opened = reader(path, part)
-    rows = opened.rows
-    if rows.dtype.kind not in "biuf":
-        raise ValueError(f"{path} holds values of type {rows.dtype}; real numbers are needed")
-    if rows.ndim != 2:
-        raise ValueError(f"{path} holds an array of shape {rows.shape}; two axes are needed, rows by dimensions")
-    if not rows.size:
-        raise ValueError(f"{path} is empty: its array has shape {rows.shape}")
-    return opened
+    return reader(path, part)
 
 
 def _read_npy(path: Path, part: Part) -> RowFile:

@@ -110,7 +110,7 @@ class Mapped(mmap.mmap):
             chunks = chunks[self.unchecked[chunks]]
             if not chunks.size:
                 return
-            chunks = np.unique(chunks % len(self.unchecked))
+            chunks = np.array(sorted(set((chunks % len(self.unchecked)).tolist())))  # np.unique starts slowly
         layout = self.layout
         size, seed, data = layout.chunk_bytes, layout.seed, memoryview(self)[: layout.data_bytes]
         expected = np.frombuffer(self, CHECKSUM, offset=len(data))[chunks]
