@@ -36,7 +36,8 @@ class Frame(NamedTuple):
         sample[~(np.abs(sample) < 3e38)] = 0
         if metric == "l2" and x.dtype == np.float64 and (sample.astype(np.float32) != sample).any():
             low, middle, high = np.sort(sample, axis=0)[[len(sample) // 8, len(sample) // 2, ~(len(sample) // 8)]]
-            frame.origin[:] = np.where(np.abs(middle) > 16 * (high - low), middle, 0)
+            unknown_spread = 256 * (len(sample) < 16)  # a few rows alike may just be a few rows
+            frame.origin[:] = np.where(np.abs(middle) > 16 * (high - low + unknown_spread), middle, 0)
             sample -= frame.origin
         sizes = np.sqrt(np.einsum("ij,ij->i", sample, sample))
         present = np.sort(sizes[sizes > 0])
@@ -56,6 +57,9 @@ class Frame(NamedTuple):
         if x.dtype != np.float64 and self.origin.any():
             x = x.astype(np.float64)
         return _rows(x, order, origin=self.origin, scale=self.scale, unit=self.unit, centre=self.centre)
+
+    def without_origin(self) -> "Frame":
+        return self._replace(origin=np.zeros_like(self.origin))
 
     def narrowed_rows(self, x: np.ndarray, order: np.ndarray | None = None) -> Rows:
         """The same for rows that have had the origin taken off."""
@@ -120,13 +124,15 @@ def rows_per_piece(rows: Rows) -> int:
 def encode(rows: Rows, threads: int, start: int = 0, stop: int | None = None) -> Rows:
     """A copy of rows[start:stop] in one byte a value."""
     codes = aligned(((rows.count if stop is None else stop) - start, coded_size(rows.dim)), np.uint8)
-    spread(
-        lambda low, high: encode_rows(rows, start + low, high - low, codes[low:], codes.shape[1]),
-        len(codes),
-        rows_per_piece(rows),
-        threads,
-    )
+    encode_into(codes, rows, threads, start)
     return coded_rows(codes, rows.dim)
+
+
+def encode_into(codes: np.ndarray, rows: Rows, threads: int, start: int = 0) -> None:
+    def work(low: int, high: int) -> None:
+        encode_rows(rows, start + low, high - low, codes[low:], codes.shape[1])
+
+    spread(work, len(codes), rows_per_piece(rows), threads)
 
 
 def to_floats(rows: Rows, start: int = 0, stop: int | None = None) -> np.ndarray:

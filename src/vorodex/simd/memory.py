@@ -65,6 +65,17 @@ def _advance(context: Any, builder: Any, signature: Any, args: Any) -> Any:
 
 
 @intrinsic
+def location(_: Any, pointer: Any) -> Any:
+    """An address as a number that an array can hold."""
+    return types.int64(pointer), lambda context, builder, signature, args: builder.ptrtoint(args[0], I64)
+
+
+@intrinsic
+def bytes_at(_: Any, location: Any) -> Any:
+    return Pointer(types.uint8)(types.int64), lambda c, builder, s, args: builder.inttoptr(args[0], I8.as_pointer())
+
+
+@intrinsic
 def view(_: Any, pointer: Any, dtype: Any) -> Any:
     """The same address, as a pointer to `dtype`."""
     result = Pointer(dtype.instance_type)

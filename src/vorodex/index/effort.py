@@ -1,0 +1,56 @@
+"""From a few dials to all that the search kernel is told."""
+
+import math
+from typing import NamedTuple
+
+from vorodex.index.snapshot import Snapshot
+from vorodex.kernels.search import Effort, Filter
+
+NO_FILTER = Filter(share=1.0)
+LEEWAY = 0.1  # of a typical squared residual: keeps a query that sits on a centroid from trusting that list alone
+PRODUCT_LEEWAY = 1.0
+
+
+class Dials(NamedTuple):
+    probes: float  # infinite ranks every row
+    margin: float  # in standard deviations of a code's error
+    fixed: bool = False  # whether exactly `probes` lists are scanned
+    lists: float = 0.0  # how many that came to, on average
+    cost: float = 0.0  # the bytes that a query read, on average
+
+
+EVERY_ROW = Dials(math.inf, math.inf)
+
+
+def effort_for(
+    snapshot: Snapshot,
+    dials: Dials,
+    k: int,
+    among: Filter = NO_FILTER,
+    least_share: float = 0.0,
+    named: bool = False,
+    radius: float = math.inf,
+    copies: int | None = None,
+) -> Effort:
+    shared, partition = snapshot.generation, snapshot.generation.partition
+    if not partition:
+        dials = EVERY_ROW
+    noise, flat = (partition.projection.count**-0.5 if partition else 1.0), shared.settings.kind == "flat"
+    groups = math.inf if flat or among.lists is not None else 1 + (7 if dials.fixed else 4) * math.sqrt(dials.probes)
+    leeway = PRODUCT_LEEWAY if shared.settings.metric == "ip" else LEEWAY
+    limit = radius / shared.unscale**2 / shared.halve
+    return Effort(
+        k=k,
+        limit=limit + 1e-6 * abs(limit) if abs(limit) < 3e38 else math.copysign(math.inf, limit),
+        probes=dials.probes,
+        leeway=math.inf if dials.fixed else leeway,
+        groups=groups,
+        margin=min(dials.margin * noise, 1.0),
+        route_margin=min(4 * noise if flat else max(dials.margin - 2, 0) * noise, 1.0),
+        confidence=min(max(3, 2 * dials.margin) / math.sqrt(shared.settings.dim), 1.0),
+        named=named,
+        copies=copies or k or snapshot.count + 1,
+        exhaustive=dials.probes == math.inf,
+        among=among,
+        least_share=least_share,
+    )

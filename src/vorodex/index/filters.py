@@ -1,0 +1,187 @@
+"""Filters, and how a search goes about each: through the lists, or by ranking every match."""
+
+import math
+from collections.abc import Hashable, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from vorodex.index.calibration import (
+    MOST_K,
+    Examiner,
+    calibrate,
+    dials_for_nprobe,
+    dials_for_recall,
+    level_of,
+    row_bytes,
+)
+from vorodex.index.effort import EVERY_ROW, Dials, effort_for
+from vorodex.index.ids import as_ids
+from vorodex.index.snapshot import Snapshot
+from vorodex.kernels.search import Effort, Filter
+from vorodex.simd.vector import LANES
+
+WORTH_CALIBRATING = 4e9  # bytes read on one filter's account: about what calibrating it reads
+FILTER_TRIALS = 500
+MOST_WIDENED_K = 512
+RECENT_FILTERS, RECENT_BYTES = 4096, 1 << 26
+
+
+class Matches:
+    """The rows that a filter matches among the first `count` of one generation, removed ones included."""
+
+    def __init__(self, snapshot: Snapshot, rows: np.ndarray) -> None:
+        self.token, self.count, self.rows = snapshot.generation.token, snapshot.count, rows
+        self.share = max(len(rows), 1) / max(snapshot.count, 1)
+
+    @cached_property
+    def listed(self) -> Filter:
+        """Enough to rank every match."""
+        return Filter(matches=self.rows, count=len(self.rows), share=self.share)
+
+    @cached_property
+    def marked(self) -> Filter:
+        """Also fit for a scan."""
+        return self.listed.replace(rows=np.packbits(self._mask(), bitorder="little"))
+
+    def routed(self, snapshot: Snapshot) -> Filter:
+        """Also keeps the router to the lists that hold a match."""
+        base, mask = snapshot.base, self._mask()
+        assert base.starts is not None
+        names = snapshot.whole("blocks").view(np.int32)[:, -LANES:]
+        holds = (mask.take(names, mode="clip") | (names < 0)).any(axis=1)
+        lists = np.diff(np.concatenate([[0], holds.cumsum()])[base.starts]) > 0
+        added = self.rows[(self.rows >= snapshot.split) & (self.rows < snapshot.listed)] - snapshot.split
+        numbers = snapshot.tail.numbers[added]
+        lists[numbers[numbers >= 0]] = True
+        return self.marked.replace(lists=np.packbits(lists, bitorder="little"))
+
+    def _mask(self) -> np.ndarray:
+        mask = np.zeros(self.count + 1, bool)
+        mask[self.rows] = True
+        return mask
+
+
+class Selection:
+    """A filter prepared by `Index.select`. It always reflects the index as it is when a search uses it."""
+
+    def __init__(self, where: Any, among: Any, prepared: bool) -> None:
+        if isinstance(where, Mapping):  # a copy, since the caller may go on to change theirs
+            where = {
+                name: list(given) if isinstance(given, list | set | np.ndarray) else given
+                for name, given in where.items()
+            }
+        self._where, self._among = where, None if among is None else as_ids(among)
+        self._spent = math.inf if prepared else 0.0
+        self._matches: Matches | None = None
+        self._levels: tuple[object, int, dict[tuple[int, float], Dials]] = (None, 0, {})
+        self._settled: tuple[object, dict[Hashable, Effort]] = (None, {})
+
+    def __repr__(self) -> str:
+        among = "" if self._among is None else f", among {len(self._among):,} ids"
+        return f"Selection(where={self._where!r}{among})"
+
+    def matches(self, snapshot: Snapshot) -> Matches:
+        known = self._matches
+        if known and known.token is snapshot.generation.token and known.count <= snapshot.count:
+            if known.count == snapshot.count:
+                return known
+            rows = np.concatenate([known.rows, self._find(snapshot, known.count)])
+        else:
+            rows = self._find(snapshot, 0)
+        self._matches = known = Matches(snapshot, rows)
+        return known
+
+    def live_rows(self, snapshot: Snapshot) -> np.ndarray:
+        rows = self.matches(snapshot).rows
+        return rows[snapshot.is_live(rows)] if snapshot.removed else rows
+
+    def _find(self, snapshot: Snapshot, first: int) -> np.ndarray:
+        rows = None
+        if self._among is not None:
+            rows = np.sort(snapshot.generation.directory.rows(self._among, snapshot)).astype(np.int32)
+            rows = rows[(rows >= first) & (np.diff(rows, prepend=-1) > 0)]
+        if isinstance(self._where, Selection):
+            found = self._where.matches(snapshot).rows
+            found = found[np.searchsorted(found, first) :]
+        elif self._where is not None and (snapshot.attributes or snapshot.count):
+            from vorodex.index.attributes import Attributes
+            from vorodex.index.conditions import matching_rows
+
+            found = matching_rows(snapshot.attributes or Attributes.blank(snapshot.count), self._where, first)
+        else:
+            return np.arange(first, snapshot.count, dtype=np.int32) if rows is None else rows
+        return found if rows is None else np.intersect1d(rows, found, assume_unique=True)
+
+    def effort(
+        self, snapshot: Snapshot, k: int, recall: float, nprobe: int | None, queries: int, threads: int, named: bool
+    ) -> Effort:
+        token, settled = self._settled
+        if token is not snapshot.token:
+            self._settled = token, settled = snapshot.token, {}
+        key = (k, recall, nprobe, named)
+        if key in settled:
+            return settled[key]
+        matches = self.matches(snapshot)
+        every_match = len(matches.rows) * row_bytes(snapshot)
+        dials = (
+            dials_for_nprobe(snapshot, nprobe, threads) if nprobe else dials_for_recall(snapshot, k, recall, threads)
+        )
+        # Lists cost about this much more when few of their rows match.
+        if dials == EVERY_ROW or k > MOST_K or every_match < 1.5 * dials.cost * matches.share**-0.6:
+            dials, among = EVERY_ROW, matches.listed
+        elif nprobe:
+            among = matches.marked
+        elif self._spent + queries * every_match / 8 > WORTH_CALIBRATING:
+            among = matches.routed(snapshot)
+            dials = self._calibrated(snapshot, among, k, recall, threads)
+        else:
+            # Where matches are common near the query, its nearest k are among its nearest `wide` rows of all.
+            wide = 1 << math.ceil(math.log2(2 * k / matches.share))
+            dials = dials_for_recall(snapshot, wide, recall, threads) if wide <= MOST_WIDENED_K else EVERY_ROW
+            self._spent += queries * every_match / (1 if dials == EVERY_ROW else 8)
+            among = matches.listed if dials == EVERY_ROW else matches.marked
+            return effort_for(snapshot, dials, k, among, 0.8 * k / wide, named)
+        settled[key] = effort_for(snapshot, dials, k, among, named=named)
+        return settled[key]
+
+    def _calibrated(self, snapshot: Snapshot, among: Filter, k: int, recall: float, threads: int) -> Dials:
+        calibration, count, levels = self._levels
+        if calibration is not snapshot.calibration.token or abs(among.count - count) > count / 8:
+            self._levels = calibration, count, levels = snapshot.calibration.token, among.count, {}
+        level = level_of(k, recall)
+        if level not in levels:
+            levels[level] = calibrate(Examiner(snapshot, level[0], threads, among, FILTER_TRIALS), level[1])
+        return levels[level]
+
+
+class RecentFilters:
+    """Remembers the filters given as `where=`, so that one that comes again is as good as prepared."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, Selection] = {}
+        self._bytes = 0
+
+    def selection(self, where: Any, among: Any, snapshot: Snapshot) -> Selection:
+        if among is None and isinstance(where, Selection):
+            return where
+        if among is not None or not isinstance(where, Mapping):
+            return Selection(where, among, prepared=False)
+        try:
+            key = tuple((name, *_typed(given)) for name, given in where.items())
+            selection = self._known.get(key)
+        except TypeError:  # a value that cannot be hashed
+            return Selection(where, None, prepared=False)
+        if selection is None:
+            selection = Selection(where, None, prepared=False)
+            self._bytes += selection.matches(snapshot).rows.nbytes + snapshot.count // 64
+            if self._bytes > RECENT_BYTES or len(self._known) >= RECENT_FILTERS:
+                self._known, self._bytes = {}, 0
+            self._known[key] = selection
+        return selection
+
+
+def _typed(given: Any) -> list[Hashable]:
+    """With types, since 1 == True but only one of them fits a column."""
+    return [(type(value), value) for value in (given if isinstance(given, list | tuple | set) else [given])]

@@ -1,0 +1,74 @@
+"""What the user chose for an index, and the sizes that follow from the data."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from vorodex.kernels.rows import coded_size
+from vorodex.rows import checks
+
+LISTS_FROM = 2048  # rows; fewer are ranked in full about as fast
+FEW_ROWS_PER_LIST = 30
+MAX_LISTS = 1 << 24
+STORED_TYPES = ("float32", "float16", "uint8", "int8")
+
+
+class Settings(NamedTuple):
+    dim: int
+    metric: str
+    kind: str
+    nlist: int | None  # None wherever the data decide
+    spill: int | None
+    dtype: str | None
+    seed: int
+
+    def list_count(self, rows: int) -> int:
+        """Many short lists cut the rows scanned, until the padding of their last blocks and routing cost more."""
+        if self.nlist:
+            return self.nlist if rows else 0
+        if rows < LISTS_FROM:
+            return 0
+        if self.kind == "flat":
+            return round(min(rows / 100, 4 * math.sqrt(rows)))
+        return round(min(rows / PER_LIST, ROOT * math.sqrt(rows)))
+
+    def most_lists(self) -> int:
+        return self.spill or (3 if self.kind == "fast" else 1)
+
+    def keeps_bytes(self, itemsize: int) -> bool:
+        """Whether an int8 copy of the rows is enough smaller than they are to be worth a stage of its own."""
+        return self.kind == "fast" and 1.6 * coded_size(self.dim) < self.dim * itemsize
+
+    def entries_per_row(self, entry_bytes: int) -> float:
+        """As many as keep the index within 1.4x float32 rows, or 1.5x short ones; never fewer than 1.5."""
+        raw = 4 * self.dim
+        room = (0.36 if self.dim > 128 else 0.47) * raw - coded_size(self.dim) - 8
+        return min(max(room / entry_bytes, 1.5), 2.8)
+
+
+PER_LIST, ROOT = 48, 16
+
+
+def checked_settings(
+    dim: Any, metric: Any, kind: Any, nlist: Any, centroids: Any, spill: Any, dtype: Any, random_state: Any
+) -> tuple[Settings, np.ndarray | None]:
+    """The settings, and a copy of the centroids."""
+    dim, given = checks.whole_number("dim", dim, 1, checks.MAX_DIM), None
+    if centroids is not None:
+        given = checks.as_matrix(centroids, "centroids", dim).copy()
+        if nlist not in (None, len(given)):
+            raise ValueError(f"nlist={nlist}, but {len(given):,} centroids are given")
+        nlist = checks.whole_number("the number of centroids", len(given), 1, MAX_LISTS)
+    if isinstance(dtype, np.dtype | type):
+        dtype = np.dtype(dtype).name
+    settings = Settings(
+        dim=dim,
+        metric=checks.one_of("metric", metric, ("l2", "cosine", "ip")),
+        kind=checks.one_of("kind", kind, ("fast", "flat")),
+        nlist=None if nlist is None else checks.whole_number("nlist", nlist, 1, MAX_LISTS),
+        spill=None if spill is None else checks.whole_number("spill", spill, 1, 3),
+        dtype=None if dtype is None else checks.one_of("dtype", dtype, STORED_TYPES),
+        seed=int(checks.generator(random_state).integers(2**53)),
+    )
+    return settings, given

@@ -1,0 +1,66 @@
+"""Kernels check no bounds, so loaded arrays must fit together even if their checksums pass."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from vorodex.index.base import Base
+from vorodex.index.partition import Learnt
+from vorodex.index.settings import Settings
+from vorodex.kernels.floats import padded
+from vorodex.kernels.rows import coded_size
+from vorodex.kernels.scan import LINE
+from vorodex.rows.frame import Frame
+
+
+def check_shapes(
+    settings: Settings,
+    frame: Frame,
+    base: Base,
+    learnt: Learnt | None,
+    tail: list[Mapping[str, np.ndarray]],
+    crowds: np.ndarray,
+    listed: int,
+) -> None:
+    """Raise `ValueError` naming the first array that does not."""
+    dim, width, count = settings.dim, padded(settings.dim), len(base.ids)
+    spare, total = -(-LINE // coded_size(dim)), count + sum(len(piece["originals"]) for piece in tail)
+    shapes = {
+        "origin": (frame.origin, (dim,)),
+        "centre": (frame.centre, (width,)),
+        "originals": (base.originals, (count, dim)),
+        "all_crowds": (crowds, (len(crowds), 2)),
+    }
+    if base.coded is not None:
+        shapes["coded"] = base.coded, (count + spare, coded_size(dim))
+    ranges = {"all_crowds": (crowds, 0, total), "held_out": (base.held_out, 0, count - 1)}
+    ranges["listed"] = np.array(listed), *((count, total) if learnt else (0, 0))
+    if learnt and base.blocks is not None and base.starts is not None:
+        lists, groups, dims = len(learnt.centroids), len(learnt.group_starts) - 1, len(learnt.projection_steps)
+        block = LINE * (dims // 16 + 3)
+        shapes |= {
+            "blocks": (base.blocks, (len(base.blocks), block if settings.kind == "fast" else LINE)),
+            "starts": (base.starts, (lists + 1,)),
+            "homes": (base.homes, (count,)),
+            "centroids": (learnt.centroids, (lists, width)),
+            "coded_centroids": (learnt.coded_centroids, (lists + spare, coded_size(dim))),
+            "projected": (learnt.projected, (lists, dims)),
+            "projection": (learnt.projection, (padded(dims) // 16, width // 4, 16, 4)),
+            "projection_steps": (learnt.projection_steps, (padded(dims),)),
+            "groups": (learnt.groups, (padded(groups) // 16, dims // 4, 16, 4)),
+            "group_steps": (learnt.group_steps, (padded(groups),)),
+            "group_norms": (learnt.group_norms, (padded(groups),)),
+            "group_blocks": (learnt.group_blocks, (len(learnt.group_blocks), block)),
+        }
+        ranges["starts"] = base.starts, 0, len(base.blocks)
+        ranges["group_starts"] = learnt.group_starts, 0, len(learnt.group_blocks)
+        ranges["group_norms"] = learnt.group_norms[groups:], np.inf, np.inf
+        ranges |= {f"tail.{number}.lists": (piece["lists"], -1, lists - 1) for number, piece in enumerate(tail)}
+    elif learnt or base.blocks is not None:
+        raise ValueError("its lists or their centroids are missing")
+    for name, (array, shape) in shapes.items():
+        if array.shape != shape:
+            raise ValueError(f"{name} has shape {array.shape}, not {shape}")
+    for name, (array, low, high) in ranges.items():
+        if not ((array >= low) & (array <= high)).all():
+            raise ValueError(f"{name} has values outside {low} to {high}")

@@ -1,0 +1,182 @@
+"""One whole state of an index. Writers make a new snapshot; searches keep the one that they began with."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from vorodex.index import lists
+from vorodex.index.base import Base, Fitted
+from vorodex.index.ids import Directory
+from vorodex.index.partition import Partition
+from vorodex.index.parts import as_part
+from vorodex.index.settings import Settings
+from vorodex.index.tail import TailLists, TailRows
+from vorodex.index.verification import Verifier
+from vorodex.kernels.rerank import Store
+from vorodex.kernels.rows import Rows
+from vorodex.kernels.search import Effort, Level, Searchable, Workspace
+from vorodex.rows.frame import Frame, picked
+
+if TYPE_CHECKING:
+    from vorodex.index.attributes import Attributes
+
+
+class Generation:
+    """What all snapshots share from one build to the next."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        frame: Frame,
+        base: Base,
+        partition: Partition | None,
+        fitted: Fitted,
+        given: np.ndarray | None,
+        verifier: Verifier | None = None,
+    ) -> None:
+        self.settings, self.frame, self.base, self.partition = settings, frame, base, partition
+        self.fitted, self.given, self.verifier = fitted, given, verifier
+        self.removals = np.zeros(len(base.ids), np.int32)  # takes memory only where it is written
+        self.part = as_part(frame, base.originals, base.coded, base.ids, self.removals)
+        self.lists = None if base.blocks is None or base.starts is None else lists.as_lists(base.blocks, base.starts)
+        self.token = object()  # stands for this in caches, without keeping it alive
+        self.query_shape, self.shifted = (settings.dim,), bool(frame.origin.any())
+        self.stored_ids: dict[str, np.ndarray] | None = None  # what was saved, so that a later save knows it
+        self.saved_tail: list[Any] = []
+        self.directory = Directory()
+        self.workspaces: list[Workspace] = []
+        self.halve = 1.0 if settings.metric == "l2" else 0.5
+        self.unscale = 1.0 if frame.unit else 1 / frame.scale
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What has been learnt about the effort that each recall takes, while the rows stay much the same."""
+
+    changes: int  # the snapshot's, when this began
+    levels: dict[tuple[int, float], Any] = field(default_factory=dict)  # stored with the index
+    kept: dict[Any, Any] = field(default_factory=dict)  # what can be worked out again
+    token: object = field(default_factory=object)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Rows are numbered through the base, then the tail. The last few may be in no list yet."""
+
+    generation: Generation
+    tail: TailRows
+    tail_lists: TailLists | None
+    count: int
+    listed: int
+    crowds: np.ndarray
+    next_id: int
+    calibration: Calibration
+    attributes: "Attributes | None" = None
+    tuning: np.ndarray | None = None  # the user's trial queries
+    removed: int = 0
+    version: int = 0
+    tail_error: float = 0.0  # the sum of the listed tail rows' squared residuals, in units of the base's mean
+
+    token: object = field(default_factory=object, init=False)
+    efforts: dict[Any, Effort] = field(default_factory=dict, init=False)  # by a search's arguments
+
+    @property
+    def base(self) -> Base:
+        return self.generation.base
+
+    @property
+    def split(self) -> int:
+        return len(self.generation.removals)
+
+    @property
+    def live(self) -> int:
+        return self.count - self.removed
+
+    @property
+    def changes(self) -> int:
+        return self.count - self.split + self.removed
+
+    @cached_property
+    def searchable(self) -> Searchable:
+        shared, partition = self.generation, self.generation.partition
+        store = Store(
+            base=shared.part,
+            tail=self.tail.part,
+            split=self.split,
+            count=self.count,
+            version=self.version,
+            crowds=self.crowds,
+            crowd_count=len(self.crowds),
+        )
+        return Searchable(
+            rows=Level(lists=self.tail_lists.lists if self.tail_lists else shared.lists, store=store),
+            listed=self.listed,
+            centroids=partition and partition.level,
+            projection=partition and partition.projection,
+            groups=partition and partition.groups,
+            group_norms=partition and partition.learnt.group_norms,
+            radius=shared.fitted.radius,
+            unscale=shared.unscale,
+            halve=shared.halve,
+        )
+
+    @property
+    def nbytes(self) -> int:
+        shared, used = self.generation, self.count - self.split
+        arrays = [*self.base, *(shared.partition.learnt if shared.partition else ())]
+        arrays += [None if array is None else array[:used] for array in self.tail.arrays()]
+        if self.tail_lists:
+            arrays += [self.tail_lists.blocks, self.tail_lists.next, self.tail_lists.first, self.tail_lists.ends]
+        return sum(array.nbytes for array in arrays if array is not None) + (
+            shared.removals.nbytes * bool(self.removed)
+        )
+
+    def verify(self) -> None:
+        """Check all that a loaded index has not checked yet."""
+        if self.generation.verifier:
+            self.generation.verifier.check_all()
+
+    def whole(self, name: str) -> np.ndarray:
+        """An array of the base, verified."""
+        if self.generation.verifier:
+            self.generation.verifier.check(name)
+        return np.asarray(getattr(self.base, name))
+
+    def take(self, name: str, rows: np.ndarray) -> np.ndarray:
+        """The "originals", "ids" or "removals" of these rows."""
+        base = self.generation.removals if name == "removals" else getattr(self.base, name)
+        early = rows < self.split
+        if self.generation.verifier:
+            self.generation.verifier.check(name, rows[early])
+        if early.all():
+            return np.asarray(base[rows])
+        taken = np.asarray(getattr(self.tail, name)[np.maximum(rows - self.split, 0)])
+        taken[early] = base[rows[early]]
+        return taken
+
+    def is_live(self, rows: np.ndarray) -> np.ndarray:
+        removals = self.take("removals", rows)
+        return np.asarray((removals == 0) | (removals > self.version))
+
+    def live_rows(self) -> np.ndarray:
+        rows = np.arange(self.count)
+        return rows[self.is_live(rows)] if self.removed else rows
+
+    def parts(self, rows: np.ndarray | None = None) -> list[Rows]:
+        """The originals of the ascending `rows`, or of all, for kernels to read in place."""
+        base, tail = self.generation.part.originals, self.tail.part.originals
+        early = None if rows is None else rows[: np.searchsorted(rows, self.split)]
+        if self.generation.verifier:
+            self.generation.verifier.check("originals", early)
+        if rows is None or early is None:
+            return [base, tail.replace(count=self.count - self.split)]
+        return [picked(base, early), picked(tail, rows[len(early) :] - self.split)]
+
+    def ids_of(self, rows: np.ndarray) -> np.ndarray:
+        """The ids of rows in an array of any shape, where -1 is padding."""
+        found = rows >= 0
+        ids = np.full(rows.shape, None if self.base.ids.dtype == object else -1, self.base.ids.dtype)
+        ids[found] = self.take("ids", rows[found])
+        return ids

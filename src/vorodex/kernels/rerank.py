@@ -1,0 +1,170 @@
+"""Ranking candidates again: in int8 with an error bar, and exactly where the bar leaves a doubt."""
+
+import numpy as np
+
+from vorodex.kernels.floats import INFINITY, f32, score
+from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, read_row
+from vorodex.kernels.select import cut
+from vorodex.simd.compiler import inline, routine
+from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, view
+from vorodex.simd.vector import LANES, append, bits, dot4, lane_numbers, load, splat, total
+
+AHEAD_BYTES = 8192
+VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
+READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
+
+
+class Part(Struct):
+    originals: Rows
+    coded: Rows  # if not given, candidates are ranked exactly at once
+    ids: Longs
+    removals: Ints  # for each row, the version that removed it, or 0
+
+
+class Store(Struct):
+    """The rows that one search sees: `split` of them in the base, then the tail."""
+
+    base: Part
+    tail: Part
+    split: int
+    count: int
+    version: int  # later removals have not happened yet; 0 if none has
+    crowds: Ints  # (start, stop) of each long run of equal rows, in order. Lists hold only ~start
+    crowd_count: int
+
+
+class Query(Struct):
+    values: Floats
+    width: int
+    by_product: int
+    codes: SignedBytes  # of the centred values; padded to whole cache lines
+    header: Floats
+    total: int
+    length: float
+    confidence: float  # the largest cosine expected between a rounding error and any one direction
+    row: Floats  # room for one
+
+
+class Best(Struct):
+    """The candidates still in the running, each with the interval that its score lies in."""
+
+    lows: Floats
+    highs: Floats
+    rows: Ints
+    size: int
+    capacity: int
+    overflowed: int
+    wanted: float  # 0 keeps all up to `limit`, repeats included
+    leeway: float
+    limit: float  # no higher score can win
+    scored: int
+    trace: Longs  # a log of what was read, as 4 * number + kind; trace[0] counts the entries
+    trace_capacity: int  # 0 keeps no log
+
+
+@inline
+def log_read(best: Best, number: int, kind: int) -> None:
+    if best.trace_capacity:
+        best.trace[0] += 1
+        best.trace[min(best.trace[0], best.trace_capacity - 1)] = 4 * number + kind
+
+
+@inline
+def part_of(store: Store, row: int) -> Part:
+    return store.base if row < store.split else store.tail
+
+
+@inline
+def place_of(store: Store, row: int) -> int:
+    return row if row < store.split else row - store.split
+
+
+@inline
+def removed(store: Store, row: int) -> bool:
+    return store.version != 0 and 0 < part_of(store, row).removals[place_of(store, row)] <= store.version
+
+
+@routine
+def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
+    rows, values = part_of(store, row).originals, query.row
+    log_read(best, row, READ_ORIGINAL)
+    if rows.kind == FLOAT32 and rows.dim == rows.width and rows.scale == 1 and not rows.unit:
+        values = view(address(rows, place_of(store, row)), f32)
+    else:
+        read_row(rows, place_of(store, row), values)
+    return score(query.values, values, query.width, query.by_product != 0)
+
+
+@routine
+def tighten(best: Best) -> None:
+    """Lower the limit to what the candidates so far allow, and drop those beyond it."""
+    if best.wanted:
+        best.limit = min(best.limit, cut(best.highs, best.size, best.wanted, best.leeway, 0))
+    end = 0
+    for i in range(0, best.size, LANES):
+        lows, highs, rows = load(best.lows, i), load(best.highs, i), load(best.rows, i)
+        mask = (lows <= best.limit) & (lane_numbers() < best.size - i)
+        append(best.lows, end, lows, mask)
+        append(best.highs, end, highs, mask)
+        end = append(best.rows, end, rows, mask)
+    best.size = end
+
+
+@routine
+def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> None:
+    """Score `count` rows and keep those that may win."""
+    coded, header = given(store.base.coded), query.header
+    lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, 24)
+    best.scored += count
+    for i in range(-lead, count):
+        if i + lead < count:
+            part = part_of(store, rows[i + lead])
+            prefetch_row(part.coded if coded else part.originals, place_of(store, rows[i + lead]))
+        if i < 0:
+            continue
+        row, middle, doubt = rows[i], f32(0), INFINITY
+        if coded:
+            log_read(best, row, READ_CODED)
+            record, sums = address(part_of(store, row).coded, place_of(store, row)), splat(0)
+            for j in range(0, query.width, 64):
+                sums = dot4(sums, load(record, HEADER + j), load(query.codes, j))
+            own = view(record, f32)
+            middle = f32(-2) * own[STEP] * header[STEP] * f32(total(sums) - BYTE_OFFSET * query.total)
+            norms, error = own[NORM] + header[NORM], own[ERROR] + header[ERROR]
+            if query.by_product:
+                length = np.sqrt(own[NORM])
+                doubt = f32(2) * query.confidence * (query.length * own[ERROR] + length * header[ERROR])
+                doubt += f32(1e-6) * length * query.length
+            else:
+                middle = max(middle + norms, f32(0))
+                doubt = error * (f32(2) * query.confidence * np.sqrt(middle) + error) + f32(1e-6) * norms
+            if middle - doubt > best.limit:
+                continue
+        if not doubt <= VAGUE * abs(middle):
+            middle, doubt = exact_score(store, row, query, best), f32(0)
+            if not middle <= best.limit:
+                continue
+        repeated = 0
+        for j in range(0, best.size if best.wanted else 0, LANES):
+            repeated |= bits((load(best.rows, j) == row) & (lane_numbers() < best.size - j))
+        size = best.size
+        best.lows[size], best.highs[size], best.rows[size] = middle - doubt, middle + doubt, row
+        best.size = size + (repeated == 0)
+        if best.size == best.capacity:
+            tighten(best)
+            if 2 * best.size > best.capacity:
+                best.overflowed, best.size = 1, 0
+    tighten(best)
+
+
+@routine
+def settle(store: Store, query: Query, best: Best) -> None:
+    """Give the candidates their exact scores."""
+    lead = min(4 * AHEAD_BYTES // store.base.originals.stride + 1, best.size)
+    for i in range(-lead, best.size):
+        if i + lead < best.size:
+            ahead = best.rows[i + lead]
+            prefetch_row(part_of(store, ahead).originals, place_of(store, ahead))
+        if i >= 0 and best.lows[i] != best.highs[i]:
+            best.lows[i] = best.highs[i] = exact_score(store, best.rows[i], query, best)
+    tighten(best)

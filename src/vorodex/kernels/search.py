@@ -1,0 +1,303 @@
+"""One query from start to finish: project it, find its lists, scan them, and rank the likeliest rows again.
+
+The centroids are themselves kept in coded lists, under a few groups, so routing is the same search one level up.
+"""
+
+import numpy as np
+
+from vorodex.kernels.floats import INFINITY, add_scaled, f32, i32, inner
+from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, log_read, part_of, place_of, removed, rerank, settle
+from vorodex.kernels.rows import ERROR, NORM, SIGNED_LIMIT, STEP, Rows, prefetch_row, quantise, read_row, usable
+from vorodex.kernels.scan import LINE, Lists, Matrix, Visit, multiply, scan
+from vorodex.kernels.select import cut, rough_cut, sift
+from vorodex.simd.compiler import inline, kernel, routine
+from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, bytes_at, given, location, prefetch, view
+from vorodex.simd.vector import LANES, count, load, splat, store
+
+PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
+MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
+DONE, UNUSABLE, OVERFLOW = range(3)
+STATUS, SCANNED, RANKED, PROBED = range(4)
+
+
+class Level(Struct):
+    lists: Lists
+    store: Store
+
+
+class Searchable(Struct):
+    """One state of an index."""
+
+    rows: Level
+    listed: int  # rows from here on are in no list, and every query ranks them
+    centroids: Level
+    projection: Matrix
+    groups: Matrix  # the projections of the points that the centroids are listed under
+    group_norms: Floats
+    radius: float  # the typical length of a residual
+    unscale: float  # brings a score to the user's units, applied twice so that it cannot overflow
+    halve: float
+
+
+class Filter(Struct):
+    rows: Bytes  # a bit for each
+    lists: Bytes  # if given, a bit for each list that holds a match
+    matches: Ints
+    count: int
+    share: float  # of all rows
+
+
+class Effort(Struct):
+    k: int  # 0 asks for all rows up to `limit`
+    limit: float
+    probes: float
+    leeway: float  # infinite for exactly `probes` lists; otherwise fewer, the more the nearest list stands out
+    groups: float
+    margin: float  # the cosine allowed for between a code's error and the query
+    route_margin: float
+    confidence: float
+    named: int  # whether to return ids rather than row numbers
+    copies: int  # the most rows to take from one crowd
+    exhaustive: int  # whether to rank every row, and use no list
+    among: Filter
+    least_share: float  # if fewer of the likely rows pass the filter, the lists are not trusted
+
+
+class Workspace(Struct):
+    """All that one thread writes to."""
+
+    queries: Rows
+    query: Query
+    best: Best
+    visit: Visit
+    projected: Floats
+    projected_header: Floats
+    probes: Ints  # the lists to scan
+    probe_scores: Floats
+    bounds: Floats
+    places: Ints  # of the bounds that are left, among the blocks' entries
+    counting: Ints  # 0, 1, 2, ...
+    spare: Floats
+    picks: Ints
+    rows: Ints
+    allowed: Bytes  # if given, a bit for each row of the level in hand
+    share: float
+    copies: int
+    met: int
+    passed: int
+    scanned: int
+    counters: Longs  # STATUS: why a call ended early; then running totals for the lists of rows
+
+
+@inline
+def _eligible(stored: Store, allowed: Bytes, row: int) -> bool:
+    return (not given(allowed) or (allowed[row >> 3] >> (row & 7)) & 1 != 0) and not removed(stored, row)
+
+
+@routine
+def _rank_entries(level: Level, work: Workspace, picks: Ints, picked: int) -> None:
+    """Rank the rows of the entries at the given places among the visited blocks."""
+    stored, blocks, rows, size = level.store, work.visit.blocks, work.rows, 0
+    offset = level.lists.size - LINE
+    for i in range(picked):
+        prefetch(bytes_at(blocks[picks[i] >> 4]), offset)
+    for i in range(picked):
+        row = np.int64(view(bytes_at(blocks[picks[i] >> 4]) + offset, i32)[picks[i] & 15])
+        stop = row + 1
+        if row < 0:
+            row, low, high = ~row, 0, stored.crowd_count
+            while low < high:
+                middle = (low + high) >> 1
+                low, high = (middle + 1, high) if stored.crowds[2 * middle] <= row else (low, middle)
+            stop = max(row + 1, stored.crowds[2 * low - 1] if low else 0)
+        taken, stop = 0, min(stop, stored.count)
+        work.met += row < stop
+        for member in range(row, stop):
+            if not _eligible(stored, work.allowed, member):
+                continue
+            if taken == work.copies:
+                break
+            work.passed += taken == 0
+            taken += 1
+            rows[size] = member
+            size += 1
+            if size == PIECE_BLOCKS:
+                rerank(stored, rows, size, work.query, work.best)
+                size = 0
+    if size:
+        rerank(stored, rows, size, work.query, work.best)
+
+
+@routine
+def _drain(level: Level, work: Workspace, blocks: int) -> None:
+    """Scan the visited blocks, then rank their entries, lowest bounds first, until no bound is under the limit."""
+    best, bounds, places, size = work.best, work.bounds, work.counting, blocks * LANES
+    work.scanned += size
+    if level.lists.words == 0:
+        _rank_entries(level, work, places, size)
+        return
+    scan(level.lists, work.visit, blocks, bounds)
+    wanted, done = min((best.wanted * level.lists.repeats + f32(4)) / work.share, f32(1e9)), -INFINITY
+    while done < best.limit:
+        if best.limit < INFINITY or done > -INFINITY:
+            size, places = sift(bounds, places, size, done, best.limit, bounds, work.places), work.places
+        if (size <= wanted and best.leeway == INFINITY) or not best.wanted or size < 2 * LANES:
+            upto = INFINITY
+        else:
+            upto = rough_cut(bounds, size, wanted, best.leeway, work.spare)
+        _rank_entries(level, work, work.picks, sift(bounds, places, size, done, upto, work.spare, work.picks))
+        wanted, done = min(wanted * f32(2), f32(1e9)), upto if upto > done else INFINITY
+
+
+@routine
+def _search_lists(level: Level, work: Workspace, probes: int, margin: float, blur: float) -> None:
+    lists, visit, query, filled = level.lists, work.visit, work.query, 0
+    for i in range(probes):
+        number, base = work.probes[i], work.probe_scores[i]
+        log_read(work.best, number, READ_LIST)
+        reach = query.length if query.by_product else np.sqrt(max(base, f32(0)))
+        doubt = f32(2) * (margin * reach + blur)
+        block, stop = lists.starts[number], lists.starts[number + 1]
+        chained = lists.tail_first[number] if given(lists.tail_first) else 0
+        while block < stop or chained:
+            if block < stop:
+                visit.blocks[filled], block = location(lists.blocks) + block * lists.size, block + 1
+            else:
+                visit.blocks[filled] = location(lists.tail_blocks) + chained * lists.size
+                chained = lists.tail_next[chained]
+            visit.bases[filled], visit.doubts[filled] = base, doubt
+            filled += 1
+            if filled == PIECE_BLOCKS:
+                _drain(level, work, filled)
+                filled = 0
+    if filled:
+        _drain(level, work, filled)
+
+
+@inline
+def _start(work: Workspace, wanted: float, leeway: float, limit: float, allowed: Bytes, share: float) -> None:
+    best = work.best
+    best.size, best.wanted, best.leeway, best.limit, best.scored = 0, wanted, leeway, limit, 0
+    work.allowed, work.share, work.met, work.passed, work.scanned = allowed, share, 0, 0, 0
+
+
+@routine
+def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blur: float) -> int:
+    """Leave the lists to probe, and their centroids' scores, in the workspace. Returns their number."""
+    query, best, visit, groups, scores = work.query, work.best, work.visit, index.groups, work.bounds
+    multiply(groups, visit.query, visit.total, f32(-2) * visit.step, scores)
+    own = (f32(0) if query.by_product else query.header[NORM]) - f32(2) * blur * query.length
+    for i in range(0, groups.count, LANES):
+        store(scores, i, load(scores, i) + load(index.group_norms, i) + own)
+    leeway = effort.leeway * index.radius * (query.length if query.by_product else index.radius)
+    if not leeway > 0:
+        leeway = INFINITY
+    upto = cut(scores, groups.count, effort.groups * boost, leeway, 0)
+    probes = sift(scores, work.counting, groups.count, -INFINITY, upto, work.probe_scores, work.probes)
+    trace_capacity, best.trace_capacity = best.trace_capacity, 0  # the router is small, and is verified whole
+    _start(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
+    _search_lists(index.centroids, work, probes, min(effort.route_margin * boost, f32(1)), blur)
+    if index.rows.lists.words == 0:  # flat lists promise the very nearest centroids
+        settle(index.centroids.store, query, best)
+    best.trace_capacity = trace_capacity
+    for i in range(best.size):
+        best.highs[i] = f32(0.5) * (best.lows[i] + best.highs[i])
+    upto = cut(best.highs, best.size, best.wanted, leeway, 0)
+    return sift(best.highs, best.rows, best.size, -INFINITY, upto, work.probe_scores, work.probes)
+
+
+@routine
+def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
+    """Leave the query's best rows in `work.best`, with exact scores and in no order."""
+    query, best, visit, stored = work.query, work.best, work.visit, index.rows.store
+    add_scaled(query.row, query.values, f32(-1), work.queries.centre, query.width)
+    query.total = quantise(query.row, query.width, SIGNED_LIMIT, 0, query.codes, query.header)
+    query.length, query.confidence = np.sqrt(query.header[NORM]), effort.confidence
+    among, unlisted, work.copies = effort.among, 0, effort.copies
+    if index.listed and not effort.exhaustive:
+        header, boost = work.projected_header, f32(1)
+        multiply(index.projection, query.codes, query.total, query.header[STEP], work.projected)
+        visit.total = quantise(work.projected, index.projection.count, SIGNED_LIMIT, 0, visit.query, header)
+        visit.step = header[STEP]
+        blur = effort.confidence * (header[ERROR] + query.header[ERROR])
+        while not unlisted and boost < MOST_BOOST:
+            probes = _route(index, work, effort, boost, blur)
+            work.counters[4] += work.scanned
+            work.counters[5] += best.scored
+            _start(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
+            _search_lists(index.rows, work, probes, effort.margin, f32(3) * blur)
+            work.counters[SCANNED] += work.scanned
+            work.counters[PROBED] += probes
+            if work.passed < effort.least_share * work.met:
+                break
+            if best.size >= effort.k or best.overflowed:
+                unlisted = index.listed
+            boost *= f32(4)  # the lists held too few rows
+    if not unlisted:
+        _start(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
+    by_matches, size = given(among.matches) and not unlisted, 0
+    for i in range(unlisted, among.count if by_matches else stored.count):
+        work.rows[size] = among.matches[i] if by_matches else i
+        size += _eligible(stored, among.rows, work.rows[size])
+        if size == PIECE_BLOCKS:
+            rerank(stored, work.rows, size, query, best)
+            size = 0
+    if size:
+        rerank(stored, work.rows, size, query, best)
+    settle(stored, query, best)
+    work.counters[RANKED] += best.scored
+
+
+@routine
+def _write_sorted(index: Searchable, work: Workspace, effort: Effort, size: int, scores: Floats, ids: Longs) -> None:
+    """The first `size` results, by counting how many come before each. Equal scores go by row."""
+    best, stored = work.best, index.rows.store
+    store(best.highs, best.size, splat(INFINITY))
+    for i in range(best.size):
+        own, row, rank = best.highs[i], best.rows[i], 0 if effort.k else i
+        for j in range(0, best.size if effort.k else 0, LANES):
+            others = load(best.highs, j)
+            rank += count((others < own) | ((others == own) & (load(best.rows, j) < row)))
+        if rank < size:
+            scores[rank] = own * index.unscale * index.halve * index.unscale
+            ids[rank] = part_of(stored, row).ids[place_of(stored, row)] if effort.named else row
+    for i in range(best.size, size):
+        scores[i], ids[i] = INFINITY, -1
+
+
+@kernel
+def search(
+    index: Searchable,
+    work: Workspace,
+    effort: Effort,
+    queries: Bytes,
+    kind: int,
+    stride: int,
+    size: int,
+    scores: Floats,
+    ids: Longs,
+    room: int,
+    ends: Longs,
+) -> int:
+    """Search for `size` queries and return how many were answered; counters[STATUS] says why if not all.
+
+    Results lie end to end: k for each query or, for k = 0, up to ends[i], unsorted, and no more than `room` in all.
+    """
+    rows, query, best, written = work.queries, work.query, work.best, 0
+    rows.data, rows.kind, rows.stride, best.overflowed = queries, kind, stride, 0
+    for i in range(size):
+        read_row(rows, i, query.values)
+        if not usable(rows, inner(query.values, query.values, query.width)):
+            work.counters[STATUS] = UNUSABLE
+            return i
+        prefetch_row(rows, min(i + 1, size - 1))
+        _find(index, work, effort)
+        found = effort.k if effort.k else best.size
+        if best.overflowed or written + found > room:
+            work.counters[STATUS] = OVERFLOW if best.overflowed else DONE
+            return i
+        _write_sorted(index, work, effort, found, scores + written, ids + written)
+        written += found
+        if not effort.k:
+            ends[i] = written
+    return size
