@@ -80,7 +80,7 @@ def quick_search(snapshot: Snapshot, effort: Effort, query: Any) -> Hits | None:
     if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.strides[-1:] != (4,) or shared.shifted:
         return None
     if query.shape == shared.query_shape:
-        shape = effort.k
+        shape: Any = effort.k
     elif query.shape == (1, *shared.query_shape):
         shape = (1, effort.k)
     else:

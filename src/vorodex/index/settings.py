@@ -40,7 +40,7 @@ class Settings(NamedTuple):
         """Whether an int8 copy of the rows is enough smaller than they are to be worth a stage of its own."""
         return self.kind == "fast" and 1.6 * coded_size(self.dim) < self.dim * itemsize
 
-    def entries_per_row(self, entry_bytes: int) -> float:
+    def entries_per_row(self, entry_bytes: float) -> float:
         """As many as keep the index within 1.4x float32 rows, or 1.5x short ones; never fewer than 1.5."""
         raw = 4 * self.dim
         room = (0.36 if self.dim > 128 else 0.47) * raw - coded_size(self.dim) - 8

@@ -1,12 +1,17 @@
 """Small helpers for writing LLVM IR."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from llvmlite import ir
+from numba import extending
 from numba.core import cgutils
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 vector_of = ir.VectorType
+intrinsic: Callable[[Callable[..., Any]], Any] = (
+    extending.intrinsic
+)  # Numba's own annotation counts an argument too many
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:

@@ -15,7 +15,6 @@ from numba import types
 from numba.core.typing.templates import AbstractTemplate, AttributeTemplate, infer_getattr, infer_global
 from numba.extending import (
     NativeValue,
-    intrinsic,
     lower_builtin,
     lower_getattr_generic,
     lower_setattr_generic,
@@ -24,7 +23,7 @@ from numba.extending import (
     unbox,
 )
 
-from vorodex.simd.emit import I8, I32, I64, call
+from vorodex.simd.emit import I8, I32, I64, call, intrinsic
 
 ALIGNMENT = 64
 _ARRAY_DATA = object.__basicsize__  # NumPy's ABI keeps an array's address right after the object header

@@ -11,10 +11,10 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
 
 from vorodex.simd.cpus import CPU
-from vorodex.simd.emit import I32, broadcast, call, join, mask_bits, split, store_at, vector_of
+from vorodex.simd.emit import I32, broadcast, call, intrinsic, join, mask_bits, split, store_at, vector_of
 
 LANES = 16
 
