@@ -102,7 +102,7 @@ def _rank_entries(level: Level, work: Workspace, picks: Ints, picked: int) -> No
     for i in range(picked):
         prefetch(bytes_at(blocks[picks[i] >> 4]), offset)
     for i in range(picked):
-        row = np.int64(view(bytes_at(blocks[picks[i] >> 4]) + offset, i32)[picks[i] & 15])
+        row = int(view(bytes_at(blocks[picks[i] >> 4]) + offset, i32)[picks[i] & 15])
         stop = row + 1
         if row < 0:
             row, low, high = ~row, 0, stored.crowd_count

@@ -42,7 +42,7 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
     if dtype not in READ_AS_THEY_ARE:
         dtype = np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
     try:
-        return np.require(array, dtype, "CA")
+        return np.require(array, dtype, ["C", "A"])
     except (TypeError, ValueError) as error:
         raise type(error)(f"{noun} must be numbers: {error}") from None
 

@@ -9,9 +9,7 @@ from numba.core import cgutils
 
 I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
 vector_of = ir.VectorType
-intrinsic: Callable[[Callable[..., Any]], Any] = (
-    extending.intrinsic
-)  # Numba's own annotation counts an argument too many
+intrinsic: Callable[[Callable[..., Any]], Any] = extending.intrinsic
 
 
 def call(builder: ir.IRBuilder, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:

@@ -148,7 +148,7 @@ def numba_type(annotation: Any) -> Any:
     plain = {int: types.intp, float: types.float32, bool: types.boolean, type(None): types.void}
     if annotation in plain:
         return plain[annotation]
-    return annotation.kind_in_kernels if isinstance(annotation, type) else get_args(annotation)[1]
+    return getattr(annotation, "kind_in_kernels", None) or get_args(annotation)[1]
 
 
 def array_dtype(kind: Any) -> np.dtype[Any] | None:
