@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from functools import cache, partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +93,8 @@ def run(
     data: Dataset, k: int, peers: list[str], rounds: int, sample: int, lloyd: str, folder: Path, report: Report
 ) -> None:
     race, x = Race(data, k, sample, folder), data.rows
+    for name in peers:
+        import_module(TRAINERS[name].module)  # off the clock
     labels = race.plain_fit().labels_  # also compiles the kernels
     plain = race.measure(lambda: race.plain_fit().cluster_centers_)
     usual = {name: race.peer(name, TRAINERS[name].passes) for name in peers}

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ def _lloyd(x: np.ndarray, k: int, passes: float) -> tuple[np.ndarray, float]:
     """The centroids, and the mean seconds of one pass."""
     import faiss
 
-    model = faiss.Kmeans(
+    model: Any = faiss.Kmeans(
         x.shape[1], k, niter=int(passes), max_points_per_centroid=len(x) // k + 1, min_points_per_centroid=1
     )
     model.train(x)

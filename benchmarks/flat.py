@@ -23,9 +23,9 @@ class FaissFlat(Contender):
     def __init__(self, data: Dataset, centroids: np.ndarray) -> None:
         faiss.omp_set_num_threads(CORES)
         metric = faiss.METRIC_INNER_PRODUCT if data.metric == "ip" else faiss.METRIC_L2
-        self.index: Any = faiss.index_factory(data.rows.shape[1], f"IVF{len(centroids)},Flat", metric)
-        self.index.quantizer.add(centroids)
-        self.index.is_trained = True
+        router = faiss.IndexFlat(data.rows.shape[1], metric)
+        router.add(centroids)
+        self.index = faiss.IndexIVFFlat(router, router.d, router.ntotal, metric)
         self.index.add(data.rows)
 
     def searcher(self, k: int, effort: int, depth: int, single: bool) -> Search:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice, product
 from pathlib import Path
 from typing import Any
 
@@ -144,23 +145,20 @@ def sweep(build: Build, k: int) -> Iterator[tuple[float, str, Dial, float]]:
 
 
 def choose(builds: list[Build], k: int) -> Iterator[dict[str, Any]]:
-    """Time the finalists of all builds in turns, then measure the winners' recall on all queries."""
-    swept = [finalist for build in builds for finalist in sweep(build, k)]
-    for level in LEVELS:
-        orders = {}
-        for mode in MODES:
-            speeds = {dial: speed for *cell, dial, speed in swept if cell == [level, mode]}
-            close = [dial for dial in speeds if speeds[dial] > max(speeds.values()) / 1.6]
-            if len(close) > 1:
-                speeds |= in_turns({dial: partial(dial.speed, level, mode) for dial in close}, rounds=2)
-            orders[mode] = sorted(speeds, key=speeds.__getitem__, reverse=True)
-        for mode, order in orders.items():
-            for dial in order:
-                if dial.points[level] and dial.settle(level, dial.points[level][-1][0], None):
-                    name = next(build.name for build in builds if build.index is dial.index)
-                    setting = {"build": name, "depth": dial.depth, "points": dial.points[level]}
-                    yield {"level": level, "mode": mode, **setting}
-                    break
+    """Measure the recall of the two best finalists of all builds on all queries, then time them in turns."""
+    swept = sorted(((*entry, build) for build in builds for entry in sweep(build, k)), key=lambda entry: -entry[3])
+    for level, mode in product(LEVELS, MODES):
+        names = {dial: build.name for *cell, dial, _, build in swept if cell == [level, mode]}
+        settled = (dial for dial in names if dial.points[level] and dial.settle(level, dial.points[level][-1][0], None))
+        if speeds := in_turns({dial: partial(dial.speed, level, mode) for dial in islice(settled, 2)}, rounds=3):
+            best = max(speeds, key=speeds.__getitem__)
+            yield {
+                "level": level,
+                "mode": mode,
+                "build": names[best],
+                "depth": best.depth,
+                "points": best.points[level],
+            }
 
 
 def tuned(data: Dataset, peer: str, k: int, folder: Path, again: bool = False) -> list[tuple[Build, dict[str, Any]]]:
