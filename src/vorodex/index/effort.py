@@ -47,7 +47,7 @@ def effort_for(
         groups=groups,
         margin=min(dials.margin * noise, 1.0),
         route_margin=min(4 * noise if flat else max(dials.margin - 2, 0) * noise, 1.0),
-        confidence=min(max(3, 2 * dials.margin) / math.sqrt(shared.settings.dim), 1.0),
+        confidence=min(max(1.5, dials.margin**2) / math.sqrt(shared.settings.dim), 1.0),
         named=named,
         copies=copies or k or snapshot.count + 1,
         exhaustive=dials.probes == math.inf,

@@ -6,7 +6,7 @@ from vorodex.kernels.floats import padded
 from vorodex.kernels.rerank import Best, Query
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Visit
-from vorodex.kernels.search import PIECE_BLOCKS, Workspace
+from vorodex.kernels.search import PIECE_BLOCKS, RECENT, Workspace
 from vorodex.rows.frame import Frame
 from vorodex.simd.memory import aligned
 
@@ -56,5 +56,6 @@ def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capaci
         spare=aligned(entries, np.float32),
         picks=aligned(entries, np.int32),
         rows=aligned(PIECE_BLOCKS, np.int32),
+        recent=np.zeros(RECENT, np.int64),
         counters=np.zeros(8, np.int64),
     )

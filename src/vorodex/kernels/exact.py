@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, f32, i32, score
+from vorodex.kernels.floats import INFINITY, f32, i32
 from vorodex.kernels.heap import before, replace_worst
 from vorodex.kernels.panels import PANEL, TILE_ROWS, Panels, coded_scores, coded_tile, float_tile
-from vorodex.kernels.rows import ERROR, NORM, Rows, address, prefetch_row, read_row
+from vorodex.kernels.rows import ERROR, NORM, Rows, address, prefetch_row, read_row, score_row
 from vorodex.simd.compiler import inline, kernel
 from vorodex.simd.memory import Floats, Ints, Longs, Struct, given, scratch, view
 from vorodex.simd.vector import LANES, bits, fma, load, lowest_bit, splat
@@ -28,8 +28,7 @@ class Queries(Struct):
 
 @inline
 def _offer(queries: Queries, query: int, rows: Rows, row: int, item: int, values: Floats) -> None:
-    read_row(rows, row, values)
-    found = score(queries.values + query * rows.width, values, rows.width, queries.by_product != 0)
+    found = score_row(queries.values + query * rows.width, rows, row, queries.by_product != 0, values)
     scores, items = queries.scores + query * queries.k, queries.items + query * queries.k
     if before(found, item, scores[0], items[0]):
         replace_worst(scores, items, queries.k, found, item)

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, f32, score
-from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, read_row
+from vorodex.kernels.floats import INFINITY, f32
+from vorodex.kernels.rows import BYTE_OFFSET, ERROR, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
 from vorodex.kernels.select import cut
 from vorodex.simd.compiler import inline, routine
-from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, view
+from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, view
 from vorodex.simd.vector import LANES, append, bits, dot4, lane_numbers, load, splat, total
 
-AHEAD_BYTES = 8192
+AHEAD_BYTES = 1 << 14
 VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
 READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
 
@@ -84,15 +84,11 @@ def removed(store: Store, row: int) -> bool:
     return store.version != 0 and 0 < part_of(store, row).removals[place_of(store, row)] <= store.version
 
 
-@routine
+@inline
 def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
-    rows, values = part_of(store, row).originals, query.row
     log_read(best, row, READ_ORIGINAL)
-    if rows.kind == FLOAT32 and rows.dim == rows.width and rows.scale == 1 and not rows.unit:
-        values = view(address(rows, place_of(store, row)), f32)
-    else:
-        read_row(rows, place_of(store, row), values)
-    return score(query.values, values, query.width, query.by_product != 0)
+    originals = part_of(store, row).originals
+    return score_row(query.values, originals, place_of(store, row), query.by_product != 0, query.row)
 
 
 @routine
@@ -130,14 +126,14 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
                 sums = dot4(sums, load(record, HEADER + j), load(query.codes, j))
             own = view(record, f32)
             middle = f32(-2) * own[STEP] * header[STEP] * f32(total(sums) - BYTE_OFFSET * query.total)
-            norms, error = own[NORM] + header[NORM], own[ERROR] + header[ERROR]
+            norms, error = own[NORM] + header[NORM], f32(2) * (own[ERROR] * own[ERROR] + header[ERROR] * header[ERROR])
             if query.by_product:
                 length = np.sqrt(own[NORM])
                 doubt = f32(2) * query.confidence * (query.length * own[ERROR] + length * header[ERROR])
                 doubt += f32(1e-6) * length * query.length
             else:
                 middle = max(middle + norms, f32(0))
-                doubt = error * (f32(2) * query.confidence * np.sqrt(middle) + error) + f32(1e-6) * norms
+                doubt = f32(2) * query.confidence * np.sqrt(middle * error) + error + f32(1e-6) * norms
             if middle - doubt > best.limit:
                 continue
         if not doubt <= VAGUE * abs(middle):
@@ -160,11 +156,11 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
 @routine
 def settle(store: Store, query: Query, best: Best) -> None:
     """Give the candidates their exact scores."""
-    lead = min(4 * AHEAD_BYTES // store.base.originals.stride + 1, best.size)
-    for i in range(-lead, best.size):
-        if i + lead < best.size:
-            ahead = best.rows[i + lead]
-            prefetch_row(part_of(store, ahead).originals, place_of(store, ahead))
-        if i >= 0 and best.lows[i] != best.highs[i]:
+    for i in range(best.size):  # the first lines start all page walks at once; the CPU follows on by itself
+        prefetch(address(part_of(store, best.rows[i]).originals, place_of(store, best.rows[i])), 0)
+    for i in range(best.size):
+        if i + 1 < best.size:
+            prefetch_row(part_of(store, best.rows[i + 1]).originals, place_of(store, best.rows[i + 1]))
+        if best.lows[i] != best.highs[i]:
             best.lows[i] = best.highs[i] = exact_score(store, best.rows[i], query, best)
     tighten(best)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from vorodex.kernels.floats import LONGEST, SHORTEST, add_scaled, f32, i8, inner, normalise, peak, u8
+from vorodex.kernels.floats import LONGEST, SHORTEST, add_scaled, f32, i8, inner, normalise, peak, score, u8
 from vorodex.simd import CPU
 from vorodex.simd.compiler import inline, kernel, routine
 from vorodex.simd.memory import Bytes, Doubles, Floats, Longs, SignedBytes, Struct, given, prefetch, scratch, view
@@ -84,6 +84,20 @@ def read_row(rows: Rows, i: int, out: Floats) -> None:
         if rows.recentre:
             add_scaled(out, out, f32(1), rows.centre, dim)
         normalise(out, dim)
+
+
+@routine
+def score_row(query: Floats, rows: Rows, i: int, by_product: bool, room: Floats) -> float:
+    """The exact score of a row. Float32 is read in place, with the same result to the last bit."""
+    values, factor, width = view(address(rows, i), f32), rows.scale, rows.width
+    in_place = rows.kind == FLOAT32 and rows.dim == width
+    if in_place and rows.unit:
+        norm = inner(values, values, width)
+        in_place, factor = rows.scale == 1 and SHORTEST < norm < LONGEST, f32(1) / np.sqrt(norm)
+    if not in_place:
+        read_row(rows, i, room)
+        values, factor = room, f32(1)
+    return score(query, values, factor, width, by_product)
 
 
 @inline

@@ -16,6 +16,7 @@ from vorodex.simd.vector import LANES, count, load, splat, store
 
 PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
+RECENT = 512
 DONE, UNUSABLE, OVERFLOW = range(3)
 STATUS, SCANNED, RANKED, PROBED = range(4)
 
@@ -86,6 +87,8 @@ class Workspace(Struct):
     met: int
     passed: int
     scanned: int
+    recent: Longs  # rows that were just ranked, plus `round`
+    round: int
     counters: Longs  # STATUS: why a call ended early; then running totals for the lists of rows
 
 
@@ -98,7 +101,7 @@ def _eligible(stored: Store, allowed: Bytes, row: int) -> bool:
 def _rank_entries(level: Level, work: Workspace, picks: Ints, picked: int) -> None:
     """Rank the rows of the entries at the given places among the visited blocks."""
     stored, blocks, rows, size = level.store, work.visit.blocks, work.rows, 0
-    offset = level.lists.size - LINE
+    offset, recent = level.lists.size - LINE, work.recent
     for i in range(picked):
         prefetch(bytes_at(blocks[picks[i] >> 4]), offset)
     for i in range(picked):
@@ -119,8 +122,9 @@ def _rank_entries(level: Level, work: Workspace, picks: Ints, picked: int) -> No
                 break
             work.passed += taken == 0
             taken += 1
-            rows[size] = member
-            size += 1
+            rows[size], mark = member, work.round + member
+            size += recent[member % RECENT] != mark  # spares most rows that were met in another list too
+            recent[member % RECENT] = mark
             if size == PIECE_BLOCKS:
                 rerank(stored, rows, size, work.query, work.best)
                 size = 0
@@ -152,21 +156,25 @@ def _drain(level: Level, work: Workspace, blocks: int) -> None:
 @routine
 def _search_lists(level: Level, work: Workspace, probes: int, margin: float, blur: float) -> None:
     lists, visit, query, filled = level.lists, work.visit, work.query, 0
+    size, blocks, bases, doubts = lists.size, visit.blocks, visit.bases, visit.doubts
+    for i in range(probes):
+        prefetch(lists.blocks, lists.starts[work.probes[i]] * size)
     for i in range(probes):
         number, base = work.probes[i], work.probe_scores[i]
         log_read(work.best, number, READ_LIST)
         reach = query.length if query.by_product else np.sqrt(max(base, f32(0)))
         doubt = f32(2) * (margin * reach + blur)
-        block, stop = lists.starts[number], lists.starts[number + 1]
+        block, stop = (
+            location(lists.blocks) + lists.starts[number] * size,
+            location(lists.blocks) + lists.starts[number + 1] * size,
+        )
         chained = lists.tail_first[number] if given(lists.tail_first) else 0
         while block < stop or chained:
-            if block < stop:
-                visit.blocks[filled], block = location(lists.blocks) + block * lists.size, block + 1
-            else:
-                visit.blocks[filled] = location(lists.tail_blocks) + chained * lists.size
-                chained = lists.tail_next[chained]
-            visit.bases[filled], visit.doubts[filled] = base, doubt
-            filled += 1
+            if block >= stop:
+                block, chained = location(lists.tail_blocks) + chained * size, lists.tail_next[chained]
+                stop = block + size
+            blocks[filled], bases[filled], doubts[filled] = block, base, doubt
+            filled, block = filled + 1, block + size
             if filled == PIECE_BLOCKS:
                 _drain(level, work, filled)
                 filled = 0
@@ -179,6 +187,7 @@ def _start(work: Workspace, wanted: float, leeway: float, limit: float, allowed:
     best = work.best
     best.size, best.wanted, best.leeway, best.limit, best.scored = 0, wanted, leeway, limit, 0
     work.allowed, work.share, work.met, work.passed, work.scanned = allowed, share, 0, 0, 0
+    work.round += 1 << 31
 
 
 @routine
