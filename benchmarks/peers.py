@@ -63,6 +63,7 @@ class Peer(Contender):
         self.index.save(path)
 
 
+SMALL = 100_000  # rows; builds are so quick up to here that more settings are tried
 RERANK_DEPTHS = (1, 2, 3, 5, 8, 12, 20, 30, 50, 80, 120, 200, 320)
 
 
@@ -183,7 +184,10 @@ class Lorann(Peer):
     @staticmethod
     def builds(data: Dataset) -> list[Settings]:
         dim = data.rows.shape[1]
-        return [{"n_clusters": lists_for(data, 2), "global_dim": kept} for kept in (128, 256) if kept <= max(dim, 128)]
+        forms = [(2, 128), (2, 256)] if dim >= 256 else [(2, 128)]
+        if len(data.rows) <= SMALL:
+            forms += [(4, 128), (2, 64), (1, 96)]
+        return [{"n_clusters": lists_for(data, factor), "global_dim": kept} for factor, kept in forms]
 
     def build(self) -> None:
         distance = self.library.L2 if self.data.metric == "l2" else self.library.IP
@@ -211,9 +215,10 @@ class Scann(Peer):
     def builds(data: Dataset) -> list[Settings]:
         dim, leaves = data.rows.shape[1], lists_for(data, 2)
         plain = {"leaves": leaves, "block": 2 if dim <= 256 else 4, "soar": 1.5}
-        if data.metric == "l2":
-            return [plain, plain | {"soar": 0}]
-        return [plain, {"leaves": leaves, "block": 2, "soar": 1.5, "pca": 192}] if dim > 256 else [plain]
+        forms = [plain, plain | {"block": 2, "pca": 192}] if dim > 256 else [plain]
+        if dim > 512 and len(data.rows) > SMALL:
+            del forms[0]  # takes minutes to build, and already loses to the projected form at 384 dimensions
+        return [*forms, *(form | {"soar": 0} for form in forms)] if data.metric == "l2" else forms
 
     def build(self) -> None:
         rows, settings, l2 = self.data.rows, self.settings, self.data.metric == "l2"
