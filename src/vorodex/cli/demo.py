@@ -35,7 +35,7 @@ def run(count: int) -> None:
     started = time.perf_counter()
     index = vorodex.Index.build(rows, random_state=0, verbose=verbose)
     seconds = time.perf_counter() - started
-    terminal.say(f"Built an index of {index.nlist:,} lists, {terminal.size(index.nbytes)}, in {seconds:.1f} s.")
+    terminal.say(f"Built an index of {terminal.size(index.nbytes)} in {seconds:.1f} s.")
 
     terminal.say(f"Searching for the {NEIGHBOURS} nearest of {QUERIES:,} other patches, on one thread:")
     runs = {"exact": _timed_search(index, queries, exact=True)}
