@@ -75,8 +75,8 @@ def run(data: Dataset, radius: float | None, rounds: int, folder: Path, report: 
 
     flat = FaissFlat(data, vorodex.KMeans(lists_for(data, 4), compute_labels=False).fit(data.rows).cluster_centers_)
 
-    def nearest(peer: Contender, depth: int, nprobe: int, q: np.ndarray) -> np.ndarray:
-        search = peer.searcher(K + 1, nprobe, depth, single=False)
+    def nearest(peer: Contender, k: int, depth: int, nprobe: int, q: np.ndarray) -> np.ndarray:
+        search = peer.searcher(k + 1, nprobe, depth, single=False)
         faiss.omp_set_num_threads(CORES)
         return search(q)[1]
 
@@ -93,7 +93,7 @@ def run(data: Dataset, radius: float | None, rounds: int, folder: Path, report: 
     def recall(ids: np.ndarray) -> float:
         return truth.data.recall(truth.others(ids))
 
-    enter("neighbors", "IVF-Flat", partial(nearest, flat, 1), recall)
+    enter("neighbors", "IVF-Flat", partial(nearest, flat, K, 1), recall)
     enter(
         "pairs",
         "IVF-Flat range",
@@ -102,8 +102,10 @@ def run(data: Dataset, radius: float | None, rounds: int, folder: Path, report: 
     )
     for build, setting in tuned(data, "faiss", K, folder):
         if setting["mode"] == "batch" and setting["level"] == WANTED:
-            enter("neighbors", "fast-scan", partial(nearest, build.index, setting["depth"]), recall)
-            enter("pairs", f"fast-scan top {K}", partial(nearest, build.index, setting["depth"]), truth.share_of_pairs)
+            enter("neighbors", "fast-scan", partial(nearest, build.index, K, setting["depth"]), recall)
+            for k in (K, 4 * K):  # a row may have more than K others within the radius
+                search = partial(nearest, build.index, k, max(2, setting["depth"] * K // k))
+                enter("pairs", f"fast-scan top {k}", search, truth.share_of_pairs)
 
     took = in_turns(jobs, rounds)
     note = (
@@ -117,7 +119,7 @@ def run(data: Dataset, radius: float | None, rounds: int, folder: Path, report: 
         rows: list[Row] = [
             {
                 "way": key[1],
-                "found": found[key],
+                "found": f"{found[key]:.4f}",
                 "seconds": took[key],
                 "seconds / first row's": took[key] / took[keys[0]],
             }
