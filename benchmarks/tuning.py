@@ -69,7 +69,7 @@ def bracket(recall: Callable[[int], float], efforts: list[int], start: int, leve
     """The least effort that reaches a recall level, after the one below it if any. Empty if recall levels off first."""
     at = efforts.index(start)
     while (got := recall(efforts[at])) < level:
-        stalled = at >= 4 and efforts[at] > start and got - recall(efforts[at - 4]) < (level - got) / 2
+        stalled = at >= 4 and efforts[at] > start and got - recall(efforts[at - 4]) < min((level - got) / 2, 0.02)
         if stalled or at == len(efforts) - 1:
             return []
         at = min(at + (4 if 1 - got > 1.5 * (1 - level) else 2), len(efforts) - 1)

@@ -11,7 +11,7 @@ sys.path.append(str(Path(__file__).parents[1]))  # the benchmarks are not instal
 from benchmarks.data import Dataset, load, mean_squared_error, true_neighbors
 from benchmarks.make_data import write
 from benchmarks.timing import in_turns, passes_to_reach, speed_at
-from benchmarks.tuning import bracket
+from benchmarks.tuning import EFFORTS, bracket
 
 
 @pytest.mark.parametrize(
@@ -52,6 +52,10 @@ def test_bracket_finds_the_least_effort_from_any_start(start):
     assert bracket(lambda effort: 1 - 0.5 / effort, efforts, start, 0.95) == [8, 16]
     assert bracket(lambda effort: 1.0, efforts, start, 0.95) == [1]
     assert bracket(lambda effort: 0.9, efforts, start, 0.95) == []
+
+
+def test_bracket_keeps_going_while_a_low_recall_rises_slowly():
+    assert bracket(lambda effort: np.log(effort) / np.log(1000), EFFORTS, 1, 0.9) == [492, 591]
 
 
 @pytest.mark.parametrize("needed", [0.3, 1, 2.7, 20])
