@@ -65,11 +65,12 @@ class Examiner:
     def __init__(self, snapshot: Snapshot, k: int, threads: int, among: Filter = NO_FILTER, most: int = 10**9) -> None:
         self.snapshot, self.k, self.threads, self.among = snapshot, k, threads, among
         kept = snapshot.calibration.kept if among is NO_FILTER else {}
-        if ("truth", k) not in kept:
+        key = "truth", k, snapshot.token  # any change of the rows changes the true neighbours
+        if key not in kept:
             queries, own = (side[: min(most, max(256, 100_000 // k))] for side in trial_of(snapshot))
             truth = without_own(own, *exactly(snapshot, queries, k + 1, threads, among.matches))[0]
-            kept["truth", k] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
-        self.trial, self.limits, self.possible = kept["truth", k]
+            kept[key] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
+        self.trial, self.limits, self.possible = kept[key]
 
     def measure(self, dials: Dials, count: int | None = None) -> Reading:
         counters: list[np.ndarray] = []

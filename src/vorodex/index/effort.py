@@ -50,7 +50,7 @@ def effort_for(
         confidence=min(max(1.5, dials.margin**2) / math.sqrt(shared.settings.dim), 1.0),
         named=named,
         copies=copies or k or snapshot.count + 1,
-        exhaustive=dials.probes == math.inf,
+        exhaustive=math.isinf(dials.probes),
         among=among,
         least_share=least_share,
     )
