@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
+_USUAL: dict[type, pa.DataType] = {str: pa.large_string(), int: pa.int64(), float: pa.float64()}
 
 
 def as_table(attributes: Any, count: int) -> pa.Table:
@@ -37,6 +38,8 @@ def _as_column(name: str, values: Any) -> pa.Array:
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
         raise TypeError(f"attribute {name!r} must be a sequence with a value for each row, not {values!r}")
     try:
+        if type(values) is list and len(kinds := set(map(type, values))) == 1 and (kind := _USUAL.get(kinds.pop())):
+            return pa.array(values, kind)  # inferring the type takes longer than the rest of a single write
         column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
     except _ARROW_ERRORS as error:
         raise TypeError(f"attribute {name!r} must hold values of one type: {error}") from None
@@ -44,7 +47,9 @@ def _as_column(name: str, values: Any) -> pa.Array:
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())  # the plain kind holds at most 2 GB
-    return column.combine_chunks() if isinstance(column, pa.ChunkedArray) else column
+    if isinstance(column, pa.ChunkedArray):
+        column = column.combine_chunks()
+    return column if type(values) is list else pa.concat_arrays([column])  # a copy: Arrow shares NumPy's memory
 
 
 def _blank(count: int) -> pa.Table:
@@ -65,12 +70,33 @@ def conformed(table: pa.Table, schema: pa.Schema) -> pa.Table:
     return pa.table(columns, schema=schema)
 
 
-class Postings(NamedTuple):
+class Postings:
     """The rows that hold each distinct value, or tag, of a column."""
 
-    values: pa.Array
-    starts: np.ndarray
-    rows: np.ndarray
+    def __init__(self, column: pa.Array) -> None:
+        owners, self._tags = np.arange(len(column)), is_tags(column.type)
+        if self._tags:
+            column, owners = pc.list_flatten(column), np.repeat(owners, pc.list_value_length(column).fill_null(0))
+        coded = pc.dictionary_encode(column)
+        codes = coded.indices.fill_null(len(coded.dictionary)).to_numpy().astype(np.int64)
+        self._values, self._rows = coded.dictionary, (np.sort(codes << 31 | owners) & 2**31 - 1).astype(np.int32)
+        self._starts = np.concatenate([[0], np.bincount(codes, minlength=len(coded.dictionary)).cumsum()])
+
+    @cached_property
+    def _codes(self) -> dict[Any, int]:
+        return {value: code for code, value in enumerate(self._values.to_pylist())}
+
+    def rows(self, values: list[Any] | pa.Array) -> np.ndarray:
+        """The ascending rows that hold any of these: plain Python values, or an array of the column's type."""
+        if isinstance(values, list):
+            codes = [self._codes[value] for value in values if value in self._codes]
+        else:
+            codes = pc.indices_nonzero(pc.is_in(self._values, values)).to_pylist()
+        runs = [self._rows[self._starts[code] : self._starts[code + 1]] for code in codes]
+        if len(runs) == 1 and not self._tags:
+            return runs[0]
+        rows = np.sort(np.concatenate([self._rows[:0], *runs]))
+        return rows[np.diff(rows, prepend=-1) > 0]
 
 
 class Piece:
@@ -104,14 +130,7 @@ class Piece:
 
     def postings(self, name: str) -> Postings:
         if name not in self._postings:
-            column, owners = self.table[name].combine_chunks(), np.arange(self.count)
-            if is_tags(column.type):
-                column, owners = pc.list_flatten(column), np.repeat(owners, pc.list_value_length(column).fill_null(0))
-            coded = pc.dictionary_encode(column)
-            codes = coded.indices.fill_null(len(coded.dictionary)).to_numpy().astype(np.int64)
-            rows = (np.sort(codes << 31 | owners) & 2**31 - 1).astype(np.int32)
-            starts = np.concatenate([[0], np.bincount(codes, minlength=len(coded.dictionary)).cumsum()])
-            self._postings[name] = Postings(coded.dictionary, starts, rows)
+            self._postings[name] = Postings(self.table[name].combine_chunks())
         return self._postings[name]
 
 
@@ -177,13 +196,16 @@ class Attributes(NamedTuple):
         return _joined(tables, self.schema).take(pa.array(places, mask=rows < 0))
 
     def reordered(self, rows: np.ndarray) -> "Attributes":
-        return Attributes(self.schema, (Piece.of(self.take(rows).combine_chunks()),))
+        return Attributes(self.schema, (Piece.of(_joined([self.take(rows)], self.schema)),))
 
     def updated(self, rows: np.ndarray, changes: pa.Table | None) -> pa.Table:
         """The attributes of these rows, with the columns of `changes` in place of theirs."""
-        kept, names = self.take(rows), [] if changes is None else changes.schema.names
-        columns = {name: kept[name] for name in kept.schema.names} | {name: changes[name] for name in names}  # type: ignore[index]
-        return pa.table(columns) if columns else kept
+        if changes is None:
+            return self.take(rows)
+        if set(changes.schema.names).issuperset(self.schema.names):
+            return changes
+        kept = self.take(rows)
+        return pa.table({name: table[name] for table in (kept, changes) for name in table.schema.names})
 
 
 def _joined(tables: list[pa.Table], schema: pa.Schema) -> pa.Table:

@@ -1,6 +1,5 @@
 """Each change to an index, as a function from one snapshot to the next."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from vorodex.index.attributes import Attributes
 
 UNLISTED = 32  # added rows wait until this many can be listed at once
-MOST_REMOVED = 1 / 3  # of the stored rows
-MOST_DRIFT = 0.1  # the error that added rows have beyond the expected, as a share of the base's
 MOST_ERROR = 10.0  # that one row counts for, in units of the base's mean
 
 
@@ -45,39 +42,43 @@ def built(
     """A new index of the checked, narrowed rows."""
     base, partition, fitted, order = build(x, hashes, ids, frame, settings, given, threads, verbose)
     snapshot = first_snapshot(Generation(settings, frame, base, partition, fitted, given), next_id)
-    return replace(snapshot, attributes=attributes and attributes.reordered(order))
+    return snapshot.but(attributes=attributes and attributes.reordered(order))
 
 
 def rebuilt(
-    old: Snapshot, settings: Settings, given: np.ndarray | None, threads: int, verbose: bool, widen: bool = False
+    old: Snapshot,
+    settings: Settings,
+    given: np.ndarray | None,
+    threads: int,
+    verbose: bool,
+    shift: np.ndarray | None = None,
 ) -> Snapshot:
-    """Base, tail and removals folded into one new base, on new centroids unless they are `given`."""
+    """Base, tail and removals folded into one new base, on new centroids unless they are `given`.
+
+    With a `shift`, the rows become float32, and their origin moves by it.
+    """
     rows = old.live_rows()
     early = rows[rows < old.split]
     x = np.empty((len(rows), settings.dim), old.base.originals.dtype)
     gather_into(x, old.whole("originals"), early, threads)
     gather_into(x[len(early) :], old.tail.originals, rows[len(early) :] - old.split, threads)
-    x = x.astype(np.float32) if widen else x
+    x = (
+        x
+        if shift is None
+        else np.subtract(x, shift, dtype=np.float64, out=np.empty(x.shape, np.float32), casting="same_kind")
+    )
     frame = Frame.around(x, settings.metric)
     hashes = frame.survey(x, threads)
-    frame.origin[:] = old.generation.frame.origin  # already taken off
+    frame.origin[:] = old.generation.frame.origin + (0 if shift is None else shift)  # already taken off
     attributes = old.attributes and old.attributes.reordered(rows)
     new = built(x, hashes, old.take("ids", rows), attributes, frame, settings, given, old.next_id, threads, verbose)
-    return replace(new, tuning=old.tuning)
+    return with_tuning_of(old, new)
 
 
-def needs_rebuild(snapshot: Snapshot) -> bool:
-    """Each cause takes changes in proportion to the index, so a change's amortised cost does not grow with it."""
-    shared, split = snapshot.generation, snapshot.split
-    if snapshot.removed > MOST_REMOVED * snapshot.count and (snapshot.removed >= 64 or not snapshot.live):
-        return True
-    if not shared.partition:
-        return shared.settings.list_count(snapshot.live) > 0 or snapshot.count > 4 * split
-    return snapshot.count > 2 * split or (shared.given is None and drift(snapshot) > MOST_DRIFT + 64 / split)
-
-
-def drift(snapshot: Snapshot) -> float:
-    return (snapshot.tail_error - max(snapshot.listed - snapshot.split, 0)) / max(snapshot.split, 1)
+def with_tuning_of(old: Snapshot, new: Snapshot) -> Snapshot:
+    """Kernels take the origin off float64 queries only."""
+    widen = old.tuning is not None and new.generation.shifted
+    return new.but(tuning=np.asarray(old.tuning, np.float64) if widen else old.tuning)
 
 
 def with_room(old: Snapshot, rows: int) -> Snapshot:
@@ -86,14 +87,14 @@ def with_room(old: Snapshot, rows: int) -> Snapshot:
     if used + rows <= tail.capacity:
         return old
     capacity = max(used + rows, min(4 * tail.capacity, old.split + UNLISTED), tail.capacity * 5 // 4, 256)
-    return replace(old, tail=TailRows(shared.base, shared.frame, shared.settings.most_lists(), capacity, tail, used))
+    return old.but(tail=TailRows(shared.base, shared.frame, shared.settings.most_lists(), capacity, tail, used))
 
 
 def with_rows(old: Snapshot, x: np.ndarray, ids: np.ndarray, threads: int, **fields: Any) -> Snapshot:
     """`old` and the narrowed rows, not yet listed, with other `fields` changed too."""
     old = with_room(old, len(x))
     old.tail.put(old.count - old.split, x, ids, threads)
-    return replace(old, count=old.count + len(x), **fields)
+    return old.but(count=old.count + len(x), **fields)
 
 
 def with_lists(old: Snapshot, threads: int, verbose: bool) -> Snapshot:
@@ -103,7 +104,7 @@ def with_lists(old: Snapshot, threads: int, verbose: bool) -> Snapshot:
         return old
     start, stop = old.listed - old.split, old.count - old.split
     rows = picked(old.tail.part.originals, np.arange(start, stop))
-    router = partition.router(old.parts(np.arange(0, old.split, -(-old.split // 512)))[0], threads)
+    router = partition.router(old.generation.sample, threads)
     with progress("Assigning rows", 1, verbose) as advance:
         numbers, losses = lists.route(
             rows, router, partition.learnt.centroids, old.tail.numbers.shape[1], None, advance
@@ -112,7 +113,7 @@ def with_lists(old: Snapshot, threads: int, verbose: bool) -> Snapshot:
     old.tail.numbers[start:stop] = numbers
     unit = max(shared.fitted.error, 1e-30)
     error = float(np.minimum(losses[:, 0], min(MOST_ERROR * unit, 3e38)).sum(dtype=np.float64)) / unit
-    return replace(entered(old, old.count, threads), tail_error=old.tail_error + error)
+    return entered(old, old.count, threads).but(tail_error=old.tail_error + error)
 
 
 def entered(old: Snapshot, listed: int, threads: int) -> Snapshot:
@@ -128,18 +129,22 @@ def entered(old: Snapshot, listed: int, threads: int) -> Snapshot:
     if chains is None or needed > len(chains.blocks):
         chains = TailLists(old.base, words, needed * 3 // 2, chains)
     chains.enter(picked(old.tail.part.originals, np.arange(start, stop)), names, numbers, partition, threads)
-    return replace(old, tail_lists=chains, listed=listed)
+    return old.but(tail_lists=chains, listed=listed)
 
 
 def without_rows(old: Snapshot, rows: np.ndarray) -> Snapshot:
-    """`old` less these live, distinct rows. If the result is dropped, call `mark_removed(old, rows, 0)`."""
+    """`old` less these live, distinct rows."""
     if not len(rows):
         return old
-    mark_removed(old, rows, old.version + 1)
-    return replace(old, removed=old.removed + len(rows), version=old.version + 1)
+    version, earlier = old.generation.last_removal
+    if version > old.version:  # its call failed, or ran in a thread that a fork left behind
+        _mark(old, earlier, 0)
+    old.generation.last_removal = old.version + 1, rows
+    _mark(old, rows, old.version + 1)
+    return old.but(removed=old.removed + len(rows), version=old.version + 1)
 
 
-def mark_removed(snapshot: Snapshot, rows: np.ndarray, version: int) -> None:
+def _mark(snapshot: Snapshot, rows: np.ndarray, version: int) -> None:
     early = rows < snapshot.split
     snapshot.generation.removals[rows[early]] = version
     snapshot.tail.removals[rows[~early] - snapshot.split] = version

@@ -1,7 +1,7 @@
 """Filters, and how a search goes about each: through the lists, or by ranking every match."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Set
 from functools import cached_property
 from typing import Any
 
@@ -68,10 +68,7 @@ class Selection:
 
     def __init__(self, where: Any, among: Any, prepared: bool) -> None:
         if isinstance(where, Mapping):  # a copy, since the caller may go on to change theirs
-            where = {
-                name: list(given) if isinstance(given, list | set | np.ndarray) else given
-                for name, given in where.items()
-            }
+            where = {name: _as_list(given) for name, given in where.items()}
         self._where, self._among = where, None if among is None else as_ids(among)
         self._spent = math.inf if prepared else 0.0
         self._matches: Matches | None = None
@@ -81,6 +78,13 @@ class Selection:
     def __repr__(self) -> str:
         among = "" if self._among is None else f", among {len(self._among):,} ids"
         return f"Selection(where={self._where!r}{among})"
+
+    def efforts(self, snapshot: Snapshot) -> dict[Any, Effort]:
+        """Those that are settled for this snapshot, by a search's arguments."""
+        token, efforts = self._settled
+        if token is not snapshot.token:
+            self._settled = token, efforts = snapshot.token, {}
+        return efforts
 
     def matches(self, snapshot: Snapshot) -> Matches:
         known = self._matches
@@ -116,13 +120,8 @@ class Selection:
 
     def effort(
         self, snapshot: Snapshot, k: int, recall: float, nprobe: int | None, queries: int, threads: int, named: bool
-    ) -> Effort:
-        token, settled = self._settled
-        if token is not snapshot.token:
-            self._settled = token, settled = snapshot.token, {}
-        key = (k, recall, nprobe, named)
-        if key in settled:
-            return settled[key]
+    ) -> tuple[Effort, bool]:
+        """Also whether it is settled. If not, a better one is calibrated once enough queries have come."""
         matches = self.matches(snapshot)
         every_match = len(matches.rows) * row_bytes(snapshot)
         dials = (
@@ -142,9 +141,10 @@ class Selection:
             dials = dials_for_recall(snapshot, wide, recall, threads) if wide <= MOST_WIDENED_K else EVERY_ROW
             self._spent += queries * every_match / (1 if dials == EVERY_ROW else 8)
             among = matches.listed if dials == EVERY_ROW else matches.marked
-            return effort_for(snapshot, dials, k, among, 0.8 * k / wide, named)
-        settled[key] = effort_for(snapshot, dials, k, among, named=named)
-        return settled[key]
+            # A flat search meets whole lists, where the share of matches says less about the nearest rows.
+            common = 0.7 * matches.share if snapshot.generation.settings.kind == "flat" else 0.8 * k / wide
+            return effort_for(snapshot, dials, k, among, common, named), False
+        return effort_for(snapshot, dials, k, among, named=named), True
 
     def _calibrated(self, snapshot: Snapshot, among: Filter, k: int, recall: float, threads: int) -> Dials:
         calibration, count, levels = self._levels
@@ -166,10 +166,10 @@ class RecentFilters:
     def selection(self, where: Any, among: Any, snapshot: Snapshot) -> Selection:
         if among is None and isinstance(where, Selection):
             return where
-        if among is not None or not isinstance(where, Mapping):
+        if among is not None:
             return Selection(where, among, prepared=False)
         try:
-            key = tuple((name, *_typed(given)) for name, given in where.items())
+            key = _key(where)
             selection = self._known.get(key)
         except TypeError:  # a value that cannot be hashed
             return Selection(where, None, prepared=False)
@@ -182,6 +182,15 @@ class RecentFilters:
         return selection
 
 
-def _typed(given: Any) -> list[Hashable]:
-    """With types, since 1 == True but only one of them fits a column."""
-    return [(type(value), value) for value in (given if isinstance(given, list | tuple | set) else [given])]
+def _key(where: Any) -> Hashable:
+    if type(where) is not dict and not isinstance(where, Mapping):
+        return id(where)  # an expression cannot change, and its selection keeps it alive
+    # With types, since 1 == True but only one of them fits a column.
+    return tuple([(name, *[(type(value), value) for value in _as_list(given)]) for name, given in where.items()])
+
+
+def _as_list(given: Any) -> list[Any]:
+    """A new list of the values that one column is compared with."""
+    if type(given) in (str, int) or not (isinstance(given, list | tuple | Set | range) or np.ndim(given) == 1):
+        return [given.item() if isinstance(given, np.integer) else given]
+    return given.tolist() if isinstance(given, np.ndarray) and given.dtype.kind in "iuU" else list(given)

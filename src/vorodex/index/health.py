@@ -1,11 +1,10 @@
 """How well an index still fits its rows."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from vorodex.index import changes
+from vorodex.index import upkeep
 from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, Examiner, dials_for_recall
 from vorodex.index.effort import EVERY_ROW
 from vorodex.index.settings import FEW_ROWS_PER_LIST
@@ -13,6 +12,8 @@ from vorodex.index.snapshot import Calibration, Snapshot
 
 
 class Health(NamedTuple):
+    """What `Index.health` reports."""
+
     rows: int
     added: int  # since the lists were last built
     removed: int  # rows whose space has not come back yet
@@ -24,23 +25,18 @@ class Health(NamedTuple):
     reason: str
 
 
-def list_sizes(snapshot: Snapshot) -> np.ndarray:
-    """How many live rows have each list as their nearest. The few that wait to be listed are not counted."""
-    homes = np.concatenate([snapshot.base.homes, snapshot.tail.numbers[: max(snapshot.listed - snapshot.split, 0), 0]])
-    partition = snapshot.generation.partition
-    return np.bincount(homes[snapshot.is_live(np.arange(len(homes)))], minlength=partition.count if partition else 0)
-
-
 def health(snapshot: Snapshot, threads: int) -> Health:
-    shared, sizes = snapshot.generation, list_sizes(snapshot)
+    shared, sizes = snapshot.generation, upkeep.list_sizes(snapshot)
     dials, recall = dials_for_recall(snapshot, DEFAULT_K, DEFAULT_RECALL, threads), 1.0
     if dials != EVERY_ROW:
-        recall = Examiner(replace(snapshot, calibration=Calibration(0)), DEFAULT_K, threads).measure(dials).recall
-    drift = max(changes.drift(snapshot), 0) * snapshot.split / max(snapshot.count, 1)
+        recall = Examiner(snapshot.but(calibration=Calibration(0)), DEFAULT_K, threads).measure(dials).recall
+    drift, crowding = upkeep.drift(snapshot), upkeep.crowding(snapshot)
     suited = shared.settings._replace(nlist=None).list_count(snapshot.live)
     reason = ""
-    if drift > changes.MOST_DRIFT / 2:
+    if drift > upkeep.MOST_DRIFT / 2:
         reason = f"rows lie {drift:.0%} farther from their centroids than at training"
+    elif crowding > (1 + upkeep.MOST_CROWDING) / 2:
+        reason = f"the lists are {crowding:.1f} times as uneven as at training"
     elif len(sizes) and (3 * len(sizes) < suited or snapshot.live < FEW_ROWS_PER_LIST / 2 * len(sizes)):
         reason = f"{snapshot.live:,} rows suit {suited:,} lists, not {len(sizes):,}"
     spread = (int(sizes.min()), int(np.median(sizes)), int(sizes.max())) if len(sizes) else (0, 0, 0)

@@ -1,6 +1,8 @@
 """The user's ids: checking them, and finding their rows."""
 
 import threading
+from collections.abc import Set
+from itertools import repeat
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +14,13 @@ if TYPE_CHECKING:
 
 def as_ids(ids: Any) -> np.ndarray:
     """One id or many, as a 1-D array of int64 or of str objects."""
+    if type(ids) is list and len(ids) == 1:
+        ids = ids[0] if type(ids[0]) is int else ids
+    if type(ids) is int and -(2**63) <= ids < 2**63:  # single writes notice the checks below
+        return np.array([ids], np.int64)
     if isinstance(ids, str | Integral):
         ids = [ids]
-    elif isinstance(ids, set | frozenset | range):
+    elif isinstance(ids, Set | range):
         ids = list(ids)
     # Lists go through objects: NumPy would turn [1, "a"] into text, and large ints into floats.
     array = np.array(ids, object) if isinstance(ids, list | tuple) else np.asarray(ids)
@@ -30,7 +36,7 @@ def as_ids(ids: Any) -> np.ndarray:
             "".join(array).encode()
         except UnicodeEncodeError:
             raise ValueError("ids must be valid Unicode, but one holds a lone surrogate") from None
-        return array if kinds == {str} else np.array([str.__str__(name) for name in array], object)
+        return array.copy() if kinds == {str} else np.array([str.__str__(name) for name in array], object)
     if not all(issubclass(kind, Integral) and kind is not bool for kind in kinds):
         given = " and ".join(sorted(kind.__name__ for kind in kinds))
         raise TypeError(f"ids must be all whole numbers or all strings, not {given}")
@@ -39,15 +45,33 @@ def as_ids(ids: Any) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def new_ids(ids: Any, count: int) -> np.ndarray:
-    """The ids of `count` rows about to be stored."""
-    ids = as_ids(ids)
+def ids_for(given: Any, count: int, old: "Snapshot") -> np.ndarray:
+    """The ids of `count` rows about to be stored: the user's, checked, or new ones above all that were ever held."""
+    if given is None:
+        if old.live and old.base.ids.dtype == object:
+            raise ValueError("the ids of this index are strings, so rows need ids=")
+        if old.next_id + count > 2**63:
+            raise ValueError(f"there are no automatic ids left above {old.next_id - 1}; give ids=")
+        return np.arange(count) + min(old.next_id, 2**63 - 1)
+    ids = as_ids(given)
     if len(ids) != count:
         raise ValueError(f"there are {len(ids):,} ids for {count:,} rows")
-    if ids.dtype != object and -1 in ids:
+    if ids.dtype != object and np.count_nonzero(ids == -1):
         raise ValueError("-1 is not a legal id: it marks padding in results")
     refuse_repeats(ids)
     return ids
+
+
+def next_id_after(ids: np.ndarray, earlier: int) -> int:
+    return earlier if ids.dtype == object else max(earlier, int(ids[ids.argmax()]) + 1)
+
+
+def stored_rows(snapshot: "Snapshot", ids: np.ndarray) -> np.ndarray:
+    """The rows of ids that must all be in the index."""
+    rows = snapshot.generation.directory.rows(ids, snapshot)
+    for absent in ids[rows < 0][:1].tolist():
+        raise ValueError(f"id {absent!r} is not in the index")
+    return rows
 
 
 def refuse_repeats(ids: np.ndarray) -> None:
@@ -62,46 +86,63 @@ def kind_of(ids: np.ndarray) -> str:
 
 
 class Directory:
-    """Finds rows by id in any snapshot of one base. It learns of rows only once a snapshot has them."""
+    """Finds rows by id in any snapshot of one base. It learns of rows only once a published snapshot has them."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._sorted: tuple[np.ndarray, np.ndarray] | None = None
-        self._latest: dict[Any, int] = {}  # for ids in the tail
-        self._earlier: dict[int, int] = {}  # the tail row that had the same id before
-        self._known = 0
+        self.lock = threading.Lock()
+        self._sorted: tuple[np.ndarray, np.ndarray] | None = None  # the base's whole-number ids, and their rows
+        self._latest: dict[Any, int] = {}  # the rows of all other ids
+        self._earlier: dict[int, int] = {}  # the row in `_latest` that had the same id before
+        self._known = 0  # rows
 
     def rows(self, ids: np.ndarray, snapshot: "Snapshot") -> np.ndarray:
         """The live row of each id, or -1."""
         if not len(ids) or not snapshot.live:
             return np.full(len(ids), -1)
-        if kind_of(ids) != kind_of(snapshot.base.ids):
+        if ids.dtype != snapshot.base.ids.dtype:
             raise TypeError(f"the ids of this index are {kind_of(snapshot.base.ids)}, not {kind_of(ids)}")
-        with self._lock:
-            ordered, order = self._catch_up(snapshot)
-        places = ordered[:-1].searchsorted(ids)
-        rows = np.where(ordered[places] == ids, order[places], -1)
+        if self._known < snapshot.count:
+            with self.lock:
+                self._catch_up(snapshot)
+        if len(ids) == 1:
+            return np.array([self._row(ids.item(), snapshot)])
+        rows = np.full(len(ids), -1)
         if self._latest:
-            for i, name in enumerate(ids.tolist()):
-                row = self._latest.get(name, -1)
-                while row >= snapshot.count:
-                    row = self._earlier.get(row, -1)
-                if row >= 0:
-                    rows[i] = row
+            rows = np.fromiter(map(self._latest.get, ids.tolist(), repeat(-1)), np.int64, len(ids))
+            for i in np.flatnonzero(rows >= snapshot.count):
+                rows[i] = self._row(ids.item(i), snapshot)
+        if self._sorted:
+            ordered, order = self._sorted
+            places = ordered[:-1].searchsorted(ids)
+            rows = np.where((rows < 0) & (ordered[places] == ids), order[places], rows)
         if snapshot.removed:
-            found = rows >= 0
-            rows[found] = np.where(snapshot.is_live(rows[found]), rows[found], -1)
+            rows[~snapshot.is_live(np.maximum(rows, 0))] = -1
         return rows
 
-    def _catch_up(self, snapshot: "Snapshot") -> tuple[np.ndarray, np.ndarray]:
-        if self._sorted is None:
+    def _row(self, name: Any, snapshot: "Snapshot") -> int:
+        row = self._latest.get(name, -1)
+        while row >= snapshot.count:
+            row = self._earlier.get(row, -1)
+        if row < 0 and self._sorted:
+            ordered, order = self._sorted
+            place = ordered[:-1].searchsorted(name)
+            row = order.item(place) if ordered.item(place) == name else -1
+        return -1 if row < 0 or snapshot.is_removed(row) else row
+
+    def _catch_up(self, snapshot: "Snapshot") -> None:
+        """Safe to begin again if it is interrupted."""
+        split = snapshot.split
+        if not self._known:
             ids = snapshot.whole("ids")
-            order = np.argsort(ids.astype(np.dtypes.StringDType()) if ids.dtype == object else ids)
-            self._sorted = ids[order], order
-        fresh = snapshot.tail.ids[self._known : snapshot.count - snapshot.split].tolist()
-        for row, name in enumerate(fresh, snapshot.split + self._known):
-            if self._latest.get(name, row) < row:
-                self._earlier[row] = self._latest[name]
-            self._latest[name] = row
-        self._known += len(fresh)
-        return self._sorted
+            if ids.dtype == object:
+                self._latest = dict(zip(ids.tolist(), range(split), strict=True))
+            else:
+                order = np.argsort(ids)
+                self._sorted = ids[order], order
+            self._known = split
+        for row, name in enumerate(
+            snapshot.tail.ids[self._known - split : snapshot.count - split].tolist(), self._known
+        ):
+            if (earlier := self._latest.setdefault(name, row)) < row:
+                self._earlier[row], self._latest[name] = earlier, row
+        self._known = max(self._known, snapshot.count)

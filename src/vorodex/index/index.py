@@ -4,23 +4,22 @@ import os
 import threading
 import warnings
 import weakref
-from dataclasses import replace
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from vorodex import storage
-from vorodex.index import changes, pairs, persistence, querying, writing
-from vorodex.index.base import TRIAL_ROWS
-from vorodex.index.calibration import MOST_K, dials_for_nprobe
-from vorodex.index.effort import EVERY_ROW, NO_FILTER, effort_for
+from vorodex.index import changes, persistence, querying, upkeep, writing
 from vorodex.index.filters import RecentFilters, Selection
-from vorodex.index.health import Health, health, list_sizes
+from vorodex.index.health import Health, health
 from vorodex.index.hits import Hits
-from vorodex.index.ids import Directory, as_ids, refuse_repeats
+from vorodex.index.ids import as_ids, stored_rows
+from vorodex.index.querying import Level
 from vorodex.index.searching import quick_search
 from vorodex.index.settings import FEW_ROWS_PER_LIST, checked_settings
-from vorodex.index.snapshot import Calibration, Snapshot
+from vorodex.index.snapshot import Snapshot
 from vorodex.rows import checks
 
 _INDEXES: "weakref.WeakSet[Index]" = weakref.WeakSet()
@@ -71,15 +70,13 @@ class Index:
         verbose: bool = False,
     ) -> None:
         settings, given = checked_settings(dim, metric, kind, nlist, centroids, spill, dtype, random_state)
-        self._set_up(threads, verbose)
-        nothing = np.empty((0, settings.dim), np.float32)
-        self._snapshot = writing.start(nothing, np.empty(0, np.int64), None, settings, given, 1, False)
+        self._set_up(writing.empty(settings, given), threads, verbose)
 
-    def _set_up(self, threads: int | None, verbose: bool) -> None:
+    def _set_up(self, snapshot: Snapshot, threads: int | None, verbose: bool) -> None:
         checks.thread_count(threads)
-        self.threads, self.verbose = threads, verbose
+        self._snapshot, self.threads, self.verbose = snapshot, threads, verbose
         self._writer = threading.RLock()
-        self._commit: storage.Commit | None = None
+        self._commits: dict[Path, storage.Commit] = {}  # the last one loaded from or saved to each place
         self._recent = RecentFilters()
         _INDEXES.add(self)
 
@@ -118,57 +115,34 @@ class Index:
         (the lists to scan) and `exact`. `where` is a dict, a pyarrow expression, a filter from `select`, or a
         list of these with one for each query. `among` limits the search to some ids.
         """
-        snapshot, plain = self._snapshot, where is None and among is None
-        if plain and type(k) is int:
-            try:
-                effort = snapshot.efforts.get((k, recall, nprobe, exact, threads))
-            except TypeError:
-                effort = None
-            if effort and (hits := quick_search(snapshot, effort, queries)):
-                return hits
+        snapshot, key, selection = self._snapshot, (k, recall, nprobe, exact, threads), None
+        efforts = snapshot.efforts
+        if where is not None or among is not None:
+            if isinstance(where, (list, tuple)):
+                return self._search_each(queries, k, Level.of(recall, nprobe, exact), where, among, threads)
+            selection = self._recent.selection(where, among, snapshot)
+            efforts = selection.efforts(snapshot)
+        try:
+            effort = efforts.get(key)
+        except TypeError:  # the checks below name the argument
+            effort = None
+        if effort and type(k) is int and (hits := quick_search(snapshot, effort, queries)):
+            return hits
+        level = Level.of(recall, nprobe, exact)
+        return querying.search(
+            snapshot, queries, _checked_k(k), level, selection, key, self._threads(threads), self.verbose
+        )
 
-        matrix, single = querying.as_queries(queries, snapshot)
-        k, count = checks.whole_number("k", k, 1, checks.MAX_ROWS), self._threads(threads)
-        level, named = querying.how_hard(recall, nprobe, exact), snapshot.base.ids.dtype != object
-        if isinstance(where, list | tuple):
-            return self._search_each(snapshot, matrix, single, k, level, where, among, count)
-        selection = None if plain else self._recent.selection(where, among, snapshot)
-        effort = querying.effort_of(snapshot, k, *level, selection, len(matrix), count, named)
-        if k <= MOST_K and (snapshot.base.coded is not None or not effort.exhaustive or snapshot.count < 1 << 14):
-            if plain and len(snapshot.efforts) < 1024:
-                snapshot.efforts[k, recall, nprobe, exact, threads] = effort
-            if hits := quick_search(snapshot, effort, queries):
-                return hits
-        distances, found = querying.run(snapshot, effort, matrix, count, self.verbose)
-        ids = found if named else snapshot.ids_of(found)
-        return Hits(ids[0], distances[0]) if single else Hits(ids, distances)
+    def _search_each(self, queries: Any, k: int, level: Level, wheres: Any, among: Any, threads: int | None) -> Hits:
+        snapshot = self._snapshot
+        selections = [self._selection(where, None, snapshot) for where in wheres]
+        if among is not None:
+            limited = {each: Selection(each, among, prepared=False) for each in set(selections)}
+            selections = [limited[each] for each in selections]
+        return querying.search_each(snapshot, queries, _checked_k(k), level, selections, self._threads(threads))
 
-    def _search_each(
-        self,
-        snapshot: Snapshot,
-        matrix: np.ndarray,
-        single: bool,
-        k: int,
-        level: tuple[float, int | None],
-        wheres: Any,
-        among: Any,
-        threads: int,
-    ) -> Hits:
-        if len(wheres) != len(matrix):
-            raise ValueError(f"where has {len(wheres):,} filters for {len(matrix):,} queries")
-        snapshot.generation.frame.survey(matrix, threads, "query")
-        askers: dict[Selection | None, list[int]] = {}
-        limited = None if among is None else Selection(None, among, prepared=False)
-        for i, where in enumerate(wheres):
-            askers.setdefault(limited if where is None else self._recent.selection(where, among, snapshot), []).append(
-                i
-            )
-        distances, rows = np.empty((len(matrix), k), np.float32), np.empty((len(matrix), k), np.int64)
-        for selection, own in askers.items():
-            effort = querying.effort_of(snapshot, k, *level, selection, len(own), threads, named=False)
-            distances[own], rows[own] = querying.run(snapshot, effort, matrix[own], threads)
-        ids = snapshot.ids_of(rows)
-        return Hits(ids[0], distances[0]) if single else Hits(ids, distances)
+    def _selection(self, where: Any, among: Any, snapshot: Snapshot) -> Selection | None:
+        return None if where is None and among is None else self._recent.selection(where, among, snapshot)
 
     def select(self, where: Any = None, *, among: Any = None) -> Selection:
         """Prepare a filter for many searches: pass the result as `where=`."""
@@ -189,25 +163,9 @@ class Index:
         threads: int | None = None,
     ) -> Any:
         """The rows within `radius`, in the units of the distances: one `Hits` for a 1-D query, else a list of them."""
-        snapshot, radius, count = self._snapshot, checks.real_number("radius", radius), self._threads(threads)
-        (matrix, single), (recall, nprobe) = (
-            querying.as_queries(queries, snapshot),
-            querying.how_hard(recall, nprobe, exact),
-        )
-        matches = NO_FILTER
-        if where is not None or among is not None:
-            matches = self._recent.selection(where, among, snapshot).matches(snapshot).marked
-        dials = (
-            dials_for_nprobe(snapshot, nprobe, count)
-            if nprobe
-            else pairs.dials_for_radius(snapshot, radius, recall, count)
-        )
-        if matches is not NO_FILTER and matches.count < 4096:
-            dials = EVERY_ROW
-        found = pairs.range_search(
-            snapshot, effort_for(snapshot, dials, 0, matches, radius=radius), matrix, radius, count
-        )
-        return found[0] if single else found
+        snapshot, level, radius = self._snapshot, Level.of(recall, nprobe, exact), checks.real_number("radius", radius)
+        selection = self._selection(where, among, snapshot)
+        return querying.range_search(snapshot, queries, radius, level, selection, self._threads(threads))
 
     def neighbors(
         self,
@@ -219,10 +177,8 @@ class Index:
         threads: int | None = None,
     ) -> tuple[np.ndarray, Hits]:
         """The stored ids in ascending order, and for each the `k` nearest other rows."""
-        snapshot, k, count = self._snapshot, checks.whole_number("k", k, 1, checks.MAX_ROWS), self._threads(threads)
-        dials = querying.dials_for(snapshot, k, *querying.how_hard(recall, nprobe, exact), count)
-        effort = effort_for(snapshot, dials, k + 1)
-        return pairs.neighbors(snapshot, k, lambda rows: querying.run(snapshot, effort, rows, count), self.verbose)
+        level = Level.of(recall, nprobe, exact)
+        return querying.neighbors(self._snapshot, _checked_k(k), level, self._threads(threads), self.verbose)
 
     def duplicates(
         self,
@@ -237,27 +193,15 @@ class Index:
 
         Rows share a group when a chain of rows, each within `radius` of the next, joins them.
         """
-        snapshot, radius, count = self._snapshot, checks.real_number("radius", radius), self._threads(threads)
-        if self.metric == "ip":
-            raise ValueError(
-                "duplicates needs metric 'l2' or 'cosine': a row's inner product with its copy can be anything"
-            )
-        if radius < 0:
-            raise ValueError(f"radius must be at least 0, not {radius}")
-        recall, nprobe = querying.how_hard(recall, nprobe, exact)
-        dials = (
-            dials_for_nprobe(snapshot, nprobe, count)
-            if nprobe
-            else pairs.dials_for_radius(snapshot, radius, recall, count, True)
-        )
-        return pairs.duplicates(snapshot, dials, radius, count, self.verbose)
+        level, radius = Level.of(recall, nprobe, exact), checks.real_number("radius", radius)
+        return querying.duplicates(self._snapshot, radius, level, self._threads(threads), self.verbose)
 
     # Reading
 
     def get(self, ids: Any) -> np.ndarray:
         """The stored rows of these ids; 1-D for a single id."""
         snapshot = self._snapshot
-        rows, origin = snapshot.take("originals", _rows_of(snapshot, as_ids(ids))), snapshot.generation.frame.origin
+        rows, origin = snapshot.take("originals", stored_rows(snapshot, as_ids(ids))), snapshot.generation.frame.origin
         rows = rows + origin if origin.any() else rows
         return rows[0] if np.isscalar(ids) else rows
 
@@ -266,9 +210,9 @@ class Index:
         from vorodex.index.attributes import Attributes
 
         snapshot = self._snapshot
-        flat = np.array(ids, object).ravel() if isinstance(ids, list | tuple | str) else np.ravel(ids)
-        rows, found = np.full(len(flat), -1), np.not_equal(flat, None) & (flat != -1)  # type: ignore[call-overload]
-        rows[found] = _rows_of(snapshot, as_ids(flat[found]))
+        flat = np.ravel(np.array(ids, object) if isinstance(ids, list | tuple | str) else ids)
+        rows, found = np.full(len(flat), -1), (flat != np.array(None)) & (flat != -1)
+        rows[found] = stored_rows(snapshot, as_ids(flat[found]))
         return (snapshot.attributes or Attributes.blank(0)).take(rows)
 
     def __len__(self) -> int:
@@ -289,52 +233,30 @@ class Index:
         `ids` are whole numbers or strings; without them rows are numbered on from the highest id ever held.
         `attributes` is a dict of columns, or a pandas or Arrow table.
         """
-        return self._store(x, ids, attributes, replacing=False)
+        with self._writer:
+            self._snapshot, ids = writing.stored(
+                self._snapshot, x, ids, attributes, False, self._threads(), self.verbose
+            )
+            return np.asarray(ids)
 
     def upsert(self, x: Any, *, ids: Any, attributes: Any = None) -> None:
         """Store rows in place of any with these ids. A row keeps the attributes that are not given."""
         if ids is None:
             raise TypeError("upsert needs ids")
-        self._store(x, ids, attributes, replacing=True)
-
-    def _store(self, x: Any, given_ids: Any, attributes: Any, replacing: bool) -> np.ndarray:
         with self._writer:
-            old, threads = self._snapshot, self._threads()
-            x = querying.one_or_many(x, "rows", self.dim)[0]
-            ids, table = writing.ids_for(given_ids, len(x), old), writing.table_for(attributes, len(x))
-            if not len(x):
-                return ids
-            if not old.live:
-                shared = old.generation
-                new = writing.start(x, ids, table, shared.settings, shared.given, threads, self.verbose, old)
-                self._snapshot = writing.calibrated(new, threads)
-                return ids
-            old, kept, hashes = writing.checked(old, x, threads, self.verbose)
-            earlier = np.empty(0, np.int64) if given_ids is None else old.generation.directory.rows(ids, old)
-            stale = earlier[earlier >= 0]
-            if len(stale) and not replacing:
-                raise ValueError(
-                    f"id {ids[earlier >= 0][:1].tolist()[0]!r} is already in the index; upsert replaces rows"
-                )
-            if len(stale) and old.attributes:
-                table = old.attributes.updated(earlier, table)
-            self._publish(writing.append(old, kept, hashes, ids, table, threads), stale)
-            return ids
+            self._snapshot = writing.stored(self._snapshot, x, ids, attributes, True, self._threads(), self.verbose)[0]
 
     def update(self, ids: Any, attributes: Any) -> None:
         """Change the given attributes of stored rows, and keep their others."""
         with self._writer:
-            old, ids = self._snapshot, as_ids(ids)
-            refuse_repeats(ids)
-            rows, table = _rows_of(old, ids), writing.table_for({} if attributes is None else attributes, len(ids))
-            table = old.attributes.updated(rows, table) if old.attributes else table
-            if len(rows):
-                self._publish(writing.append(old, old.take("originals", rows), None, ids, table, self._threads()), rows)
+            self._snapshot = writing.updated(self._snapshot, ids, attributes, self._threads(), self.verbose)
 
     def remove(self, ids: Any = None, *, where: Any = None) -> int:
         """Remove the rows with these ids, or those that `where` matches. Returns how many went."""
         if (ids is None) == (where is None):
             raise ValueError("give either ids or where")
+        if isinstance(where, Mapping) and not where:
+            raise ValueError("where is empty, and would remove every row; to mean that, pass where=index.select()")
         with self._writer:
             old = self._snapshot
             if ids is None:
@@ -343,18 +265,8 @@ class Index:
                 rows = old.generation.directory.rows(as_ids(ids), old)
                 rows = np.unique(rows[rows >= 0]) if len(rows) > 1 else rows[rows >= 0]
             if len(rows):
-                self._publish(old, rows)
+                self._snapshot = writing.without(old, rows, self._threads(), self.verbose)
             return len(rows)
-
-    def _publish(self, snapshot: Snapshot, stale: np.ndarray) -> None:
-        """Make `snapshot`, less the `stale` rows, the index; or on any failure leave all as it was."""
-        before = self._snapshot
-        try:
-            self._snapshot = writing.settled(changes.without_rows(snapshot, stale), self._threads(), self.verbose)
-        except BaseException:
-            if self._snapshot is before:
-                changes.mark_removed(snapshot, stale, 0)
-            raise
 
     # Upkeep
 
@@ -364,22 +276,14 @@ class Index:
         Up to 1,500 of them are kept, and saved with the index. None goes back to calibrating on rows.
         """
         with self._writer:
-            old, matrix = self._snapshot, None
-            if queries is not None:
-                matrix = querying.as_queries(queries, old)[0]
-                if len(matrix) < 20:
-                    raise ValueError(f"tune needs at least 20 queries, and some hundreds are better; got {len(matrix)}")
-                old.generation.frame.survey(matrix, self._threads(), "query")
-                matrix = matrix[np.linspace(0, len(matrix) - 1, min(len(matrix), TRIAL_ROWS)).astype(np.int64)]
-            new = replace(old, tuning=matrix, calibration=Calibration(old.changes))
-            self._snapshot = writing.calibrated(new, self._threads())
+            self._snapshot = writing.tuned(self._snapshot, queries, self._threads())
 
     def retrain(self) -> None:
         """Build the lists anew, as many as the rows now call for. Searches go on meanwhile."""
         with self._writer:
             old, threads = self._snapshot, self._threads()
             settings = old.generation.settings._replace(nlist=None)
-            self._snapshot = writing.calibrated(changes.rebuilt(old, settings, None, threads, self.verbose), threads)
+            self._snapshot = upkeep.calibrated(changes.rebuilt(old, settings, None, threads, self.verbose), threads)
 
     def health(self) -> Health:
         """List sizes, drift, measured recall, and whether `retrain` would pay."""
@@ -390,27 +294,30 @@ class Index:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Commit the index to the folder `path`, atomically. Saving to where it came from writes only the changes."""
         with self._writer:
-            meta, arrays = persistence.describe(writing.calibrated(self._snapshot, self._threads()))
-            self._commit = storage.save(path, meta, arrays, self._commit)
+            meta, arrays = persistence.describe(upkeep.calibrated(self._snapshot, self._threads()))
+            place = Path(path).resolve()
+            self._commits[place] = storage.save(place, meta, arrays, self._commits.get(place))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None, verbose: bool = False) -> Self:
         """Map a saved index. Its large arrays are read, and checked, as searches need them."""
-        index = cls.__new__(cls)
-        index._set_up(threads, verbose)
-        index._commit = storage.load(path)
-        index._snapshot = persistence.load(index._commit, index._threads())
+        index, commit = cls.__new__(cls), storage.load(path)
+        index._set_up(persistence.load(commit, checks.thread_count(threads)), threads, verbose)
+        index._commits[commit.path] = commit
         return index
+
+    def verify(self) -> None:
+        """Check all of a loaded index against its checksums now, and raise `StorageError` if any of it is damaged."""
+        self._snapshot.verify()
 
     def __getstate__(self) -> Any:
         with self._writer:
-            self._snapshot.verify()
+            self.verify()
             return self.threads, self.verbose, *persistence.describe(self._snapshot)
 
     def __setstate__(self, state: Any) -> None:
         threads, verbose, meta, arrays = state
-        self._set_up(threads, verbose)
-        self._snapshot = persistence.restore(meta, arrays, self._threads())
+        self._set_up(persistence.restore(meta, arrays, checks.thread_count(threads)), threads, verbose)
 
     # Facts
 
@@ -431,6 +338,11 @@ class Index:
         return self._snapshot.base.originals.dtype
 
     @property
+    def id_type(self) -> type:
+        """`int` or `str`. An index without rows takes either."""
+        return str if self._snapshot.base.ids.dtype == object else int
+
+    @property
     def nlist(self) -> int:
         """0 while the index is so small that every row is ranked."""
         partition = self._snapshot.generation.partition
@@ -447,7 +359,7 @@ class Index:
     @property
     def list_sizes(self) -> np.ndarray:
         """How many rows have each list as their nearest."""
-        return list_sizes(self._snapshot)
+        return upkeep.list_sizes(self._snapshot)
 
     @property
     def nbytes(self) -> int:
@@ -463,18 +375,15 @@ class Index:
         return checks.thread_count(self.threads if threads is None else threads)
 
 
-def _rows_of(snapshot: Snapshot, ids: np.ndarray) -> np.ndarray:
-    rows = snapshot.generation.directory.rows(ids, snapshot)
-    for absent in ids[rows < 0][:1].tolist():
-        raise ValueError(f"id {absent!r} is not in the index")
-    return rows
+def _checked_k(k: Any) -> int:
+    return checks.whole_number("k", k, 1, checks.MAX_ROWS)
 
 
 def _after_fork() -> None:
     """A lock that another thread held would never be released in the child."""
     for index in _INDEXES:
         index._writer = threading.RLock()
-        index._snapshot.generation.directory = Directory()
+        index._snapshot.generation.directory.lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

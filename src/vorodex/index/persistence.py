@@ -1,7 +1,6 @@
 """A snapshot as named arrays and JSON, and back. docs/storage.md describes the names."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,21 +29,23 @@ class TailPiece(NamedTuple):
 
 
 def describe(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    shared, frame = snapshot.generation, snapshot.generation.frame
-    arrays = {name: array for name, array in shared.base._asdict().items() if array is not None and name != "ids"}
+    """An array that has not changed since the last call, or since loading, is the same object: storage goes by that."""
+    shared, frame, attributes = snapshot.generation, snapshot.generation.frame, snapshot.attributes
     if shared.stored_ids is None:
         shared.stored_ids = _ids_to_arrays(shared.base.ids)
-    arrays |= shared.stored_ids | {"origin": frame.origin, "centre": frame.centre, "all_crowds": snapshot.crowds}
+    arrays: dict[str, Any] = shared.base._asdict() | {"ids": None} | shared.stored_ids
     arrays |= shared.partition.learnt._asdict() if shared.partition else {}
-    arrays |= {
-        name: array for name, array in (("given", shared.given), ("tuning", snapshot.tuning)) if array is not None
-    }
-    arrays["removed"] = np.flatnonzero(~snapshot.is_live(np.arange(snapshot.count * bool(snapshot.removed)))).astype(
-        "i4"
-    )
+    arrays |= {"origin": frame.origin, "centre": frame.centre, "all_crowds": snapshot.crowds}
+    arrays |= {"given": shared.given, "tuning": snapshot.tuning}
+    if snapshot.removed:
+        arrays["removed"] = np.flatnonzero(~snapshot.is_live(np.arange(snapshot.count))).astype(np.int32)
     pieces = _tail_pieces(snapshot)
     for number, piece in enumerate(pieces):
         arrays |= {f"tail.{number}.{name}": array for name, array in piece.arrays.items()}
+    if attributes:
+        arrays["attribute_schema"] = np.frombuffer(attributes.schema.serialize(), np.uint8)
+        arrays |= {f"attributes.{number}": piece.to_bytes() for number, piece in enumerate(attributes.pieces)}
+    levels = dict(snapshot.calibration.levels)  # a search may be adding one
     meta = {
         "index_format": FORMAT,
         "settings": shared.settings._asdict(),
@@ -54,45 +55,29 @@ def describe(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, np.ndarray]]
         "tail_pieces": len(pieces),
         "listed": snapshot.listed,
         "tail_error": snapshot.tail_error,
-        "calibrated_after": snapshot.calibration.changes,
-        "levels": [
-            [*level, *(() if dials == EVERY_ROW else dials)]
-            for level, dials in dict(snapshot.calibration.levels).items()
-        ],
-        "attribute_rows": snapshot.attributes and [piece.count for piece in snapshot.attributes.pieces],
+        "calibrated_after": snapshot.calibration.wear,
+        "levels": [[*level, *(() if dials == EVERY_ROW else dials)] for level, dials in levels.items()],
+        "attribute_rows": attributes and [piece.count for piece in attributes.pieces],
     }
-    if snapshot.attributes:
-        arrays["attribute_schema"] = np.frombuffer(snapshot.attributes.schema.serialize(), np.uint8)
-        arrays |= {f"attributes.{number}": piece.to_bytes() for number, piece in enumerate(snapshot.attributes.pieces)}
-    return meta, arrays
+    return meta, {name: array for name, array in arrays.items() if array is not None}
 
 
 def _tail_pieces(snapshot: Snapshot) -> list[TailPiece]:
-    """The earlier pieces and a new one, which takes in those that are no larger or had rows still unlisted."""
-    pieces, stop = list(snapshot.generation.saved_tail), snapshot.count - snapshot.split
-    listed = max(snapshot.listed - snapshot.split, 0)
-    while pieces and (
-        pieces[-1].stop > stop or pieces[-1].start + len(pieces[-1].arrays["lists"]) < min(listed, pieces[-1].stop)
-    ):
-        pieces.pop()
-    for end in (listed, stop):  # the few unlisted rows go in a piece of their own
-        start = pieces[-1].stop if pieces else 0
-        while (
-            start < end
-            and pieces
-            and start - pieces[-1].start <= end - start
-            and (end == listed or pieces[-1].start >= listed)
-        ):
+    """The listed rows in pieces of falling size, then the few unlisted ones, which each save writes again."""
+    tail, pieces = snapshot.tail, list(snapshot.generation.saved_tail)
+    listed, count = max(snapshot.listed - snapshot.split, 0), snapshot.count - snapshot.split
+
+    def piece(start: int, stop: int) -> TailPiece:
+        arrays = {"originals": tail.originals[start:stop]} | _ids_to_arrays(tail.ids[start:stop])
+        return TailPiece(start, stop, arrays | ({"lists": tail.numbers[start:stop]} if stop <= listed else {}))
+
+    start = pieces[-1].stop if pieces else 0
+    if start < listed:
+        while pieces and start - pieces[-1].start <= listed - start:  # so that files stay few
             start = pieces.pop().start
-        if start < end:
-            tail = snapshot.tail
-            arrays = {
-                "originals": tail.originals[start:end],
-                "lists": tail.numbers[start : min(end, max(listed, start))],
-            }
-            pieces.append(TailPiece(start, end, arrays | _ids_to_arrays(tail.ids[start:end])))
+        pieces.append(piece(start, listed))
     snapshot.generation.saved_tail = pieces
-    return pieces
+    return [*pieces, piece(listed, count)] if listed < count else pieces
 
 
 def _ids_to_arrays(ids: np.ndarray) -> dict[str, np.ndarray]:
@@ -134,28 +119,27 @@ def restore(
 ) -> Snapshot:
     settings = Settings(**meta["settings"])
     frame = Frame(arrays["origin"], meta["scale"], settings.metric == "cosine", arrays["centre"])
-    base = Base(**{name: arrays.get(name) for name in Base._fields} | {"ids": _ids_from_arrays(arrays)})  # type: ignore[arg-type]
+    stored: dict[str, Any] = {name: arrays.get(name) for name in Base._fields} | {"ids": _ids_from_arrays(arrays)}
+    base, removed = Base(**stored), arrays.get("removed", np.empty(0, np.int32))
     learnt = Learnt(*(arrays[name] for name in Learnt._fields)) if "centroids" in arrays else None
     pieces, start = [], 0
     for prefix in (f"tail.{number}." for number in range(meta["tail_pieces"])):
         own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         pieces.append(TailPiece(start, start := start + len(own["originals"]), own))
-    check_shapes(
-        settings, frame, base, learnt, [piece.arrays for piece in pieces], arrays["all_crowds"], meta["listed"]
-    )
+    tail = [piece.arrays for piece in pieces]
+    check_shapes(settings, frame, base, learnt, tail, arrays["all_crowds"], removed, meta["listed"])
 
     partition = learnt and Partition(learnt, frame, settings.metric == "ip")
     shared = Generation(settings, frame, base, partition, Fitted(**meta["fitted"]), arrays.get("given"), verifier)
-    shared.saved_tail = pieces
+    shared.saved_tail = [piece for piece in pieces if "lists" in piece.arrays]
     shared.stored_ids = {name: arrays[name] for name in ("ids", "id_text", "id_ends") if name in arrays}
     snapshot = changes.with_room(changes.first_snapshot(shared, meta["next_id"]), start)
     for piece in pieces:
         snapshot = changes.with_rows(snapshot, piece.arrays["originals"], _ids_from_arrays(piece.arrays), threads)
-        snapshot.tail.numbers[piece.start :][: len(piece.arrays["lists"])] = piece.arrays["lists"]
-    snapshot = changes.entered(replace(snapshot, crowds=arrays["all_crowds"]), meta["listed"], threads)
+        snapshot.tail.numbers[piece.start : piece.stop] = piece.arrays.get("lists", 0)
+    snapshot = changes.entered(snapshot.but(crowds=arrays["all_crowds"]), meta["listed"], threads)
     levels = {(k, recall): Dials(*dials) if dials else EVERY_ROW for k, recall, *dials in meta["levels"]}
-    return replace(
-        changes.without_rows(snapshot, arrays["removed"]),
+    return changes.without_rows(snapshot, removed).but(
         attributes=meta["attribute_rows"] and _attributes(meta["attribute_rows"], arrays, verify),
         tuning=arrays.get("tuning"),
         tail_error=meta["tail_error"],

@@ -1,23 +1,36 @@
 """From a search's arguments to its effort and its results."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from vorodex.index import pairs
 from vorodex.index.calibration import DEFAULT_RECALL, MOST_K, dials_for_nprobe, dials_for_recall
-from vorodex.index.effort import EVERY_ROW, Dials, effort_for
+from vorodex.index.effort import EVERY_ROW, NO_FILTER, Dials, effort_for
 from vorodex.index.filters import Selection
-from vorodex.index.searching import exactly, nearest
+from vorodex.index.hits import Hits
+from vorodex.index.searching import exactly, nearest, quick_search
 from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.search import Effort
 from vorodex.progress import progress
 from vorodex.rows import checks
 
 TILED_FROM = 16  # queries; from here on, ranking every row is faster with many queries at once
+FEW_MATCHES = 4096  # a range search ranks them all
+MOST_EFFORTS = 1024  # remembered for one snapshot and filter
 
 
 def one_or_many(x: Any, noun: str, dim: int) -> tuple[np.ndarray, bool]:
     """A checked matrix, and whether it was given as one 1-D row."""
+    if (
+        type(x) is np.ndarray
+        and x.dtype == np.float32
+        and x.shape[-1:] == (dim,)
+        and x.size == dim
+        and x.ndim < 3
+        and x.flags.carray
+    ):
+        return x.reshape(1, dim), x.ndim == 1  # calls with one row notice the checks below
     nested = isinstance(x, list | tuple) and any(hasattr(row, "__len__") for row in x)
     single = not nested and np.ndim(x) == 1
     return checks.as_matrix(np.asanyarray(x)[None] if single else x, noun, dim), single
@@ -29,44 +42,128 @@ def as_queries(queries: Any, snapshot: Snapshot) -> tuple[np.ndarray, bool]:
     return matrix.astype(np.float64, copy=False) if shared.shifted else matrix, single
 
 
-def how_hard(recall: Any, nprobe: Any, exact: Any) -> tuple[float, int | None]:
-    """The recall to reach, 1 being exact search, or else the lists to probe."""
-    if not isinstance(exact, bool | np.bool_):
-        raise TypeError(f"exact must be True or False, not {exact!r}")
-    if (recall is not None) + (nprobe is not None) + bool(exact) > 1:
-        raise ValueError("give only one of recall, nprobe and exact")
-    if recall is not None:
-        return checks.real_number("recall", recall, above=0, at_most=1), None
-    return 1.0 if exact else DEFAULT_RECALL, None if nprobe is None else checks.whole_number("nprobe", nprobe)
+class Level(NamedTuple):
+    """How hard to search: for a recall, 1 being exact search, unless the lists to probe are given."""
+
+    recall: float
+    nprobe: int | None
+
+    @classmethod
+    def of(cls, recall: Any, nprobe: Any, exact: Any) -> "Level":
+        if not isinstance(exact, bool | np.bool_):
+            raise TypeError(f"exact must be True or False, not {exact!r}")
+        if (recall is not None) + (nprobe is not None) + bool(exact) > 1:
+            raise ValueError("give only one of recall, nprobe and exact")
+        if recall is not None:
+            return cls(checks.real_number("recall", recall, above=0, at_most=1), None)
+        return cls(1.0 if exact else DEFAULT_RECALL, None if nprobe is None else checks.whole_number("nprobe", nprobe))
+
+    def dials(self, snapshot: Snapshot, k: int, threads: int) -> Dials:
+        if k > MOST_K:
+            return EVERY_ROW
+        if self.nprobe:
+            return dials_for_nprobe(snapshot, self.nprobe, threads)
+        return dials_for_recall(snapshot, k, self.recall, threads)
+
+    def radius_dials(self, snapshot: Snapshot, radius: float, threads: int, stored: bool = False) -> Dials:
+        if self.nprobe:
+            return dials_for_nprobe(snapshot, self.nprobe, threads)
+        return pairs.dials_for_radius(snapshot, radius, self.recall, threads, stored)
 
 
-def dials_for(snapshot: Snapshot, k: int, recall: float, nprobe: int | None, threads: int) -> Dials:
-    return dials_for_nprobe(snapshot, nprobe, threads) if nprobe else dials_for_recall(snapshot, k, recall, threads)
-
-
-def effort_of(
-    snapshot: Snapshot,
-    k: int,
-    recall: float,
-    nprobe: int | None,
-    selection: Selection | None,
-    queries: int,
-    threads: int,
-    named: bool,
-) -> Effort:
+def _effort(
+    snapshot: Snapshot, k: int, level: Level, selection: Selection | None, queries: int, threads: int, named: bool
+) -> tuple[Effort, bool]:
+    """Also whether it will serve all later searches with the same arguments."""
     if selection:
-        return selection.effort(snapshot, k, recall, nprobe, queries, threads, named)
-    dials = dials_for(snapshot, k, recall, nprobe, threads) if k <= MOST_K else EVERY_ROW
-    return effort_for(snapshot, dials, k, named=named)
+        return selection.effort(snapshot, k, *level, queries, threads, named)
+    return effort_for(snapshot, level.dials(snapshot, k, threads), k, named=named), True
+
+
+def search(
+    snapshot: Snapshot,
+    queries: Any,
+    k: int,
+    level: Level,
+    selection: Selection | None,
+    key: Any,
+    threads: int,
+    verbose: bool,
+) -> Hits:
+    """Leaves the effort under `key`, where the next single query finds it."""
+    matrix, single = as_queries(queries, snapshot)
+    named = snapshot.base.ids.dtype != object
+    effort, settled = _effort(snapshot, k, level, selection, len(matrix), threads, named)
+    if k <= MOST_K and not (effort.exhaustive and _is_long_scan(snapshot, effort, threads)):
+        efforts = selection.efforts(snapshot) if selection else snapshot.efforts
+        if settled and len(efforts) < MOST_EFFORTS:
+            efforts[key] = effort
+        if hits := quick_search(snapshot, effort, queries):
+            return hits
+    distances, found = run(snapshot, effort, matrix, threads, verbose)
+    return _hits(found if named else snapshot.ids_of(found), distances, single)
+
+
+def search_each(
+    snapshot: Snapshot, queries: Any, k: int, level: Level, selections: list[Selection | None], threads: int
+) -> Hits:
+    """With a filter for each query."""
+    matrix, single = as_queries(queries, snapshot)
+    if len(selections) != len(matrix):
+        raise ValueError(f"where has {len(selections):,} filters for {len(matrix):,} queries")
+    snapshot.generation.frame.survey(matrix, threads, "query")
+    askers: dict[Selection | None, list[int]] = {}
+    for i, selection in enumerate(selections):
+        askers.setdefault(selection, []).append(i)
+    distances, rows = np.empty((len(matrix), k), np.float32), np.empty((len(matrix), k), np.int64)
+    for selection, own in askers.items():
+        effort = _effort(snapshot, k, level, selection, len(own), threads, named=False)[0]
+        distances[own], rows[own] = run(snapshot, effort, matrix[own], threads)
+    return _hits(snapshot.ids_of(rows), distances, single)
+
+
+def range_search(
+    snapshot: Snapshot, queries: Any, radius: float, level: Level, selection: Selection | None, threads: int
+) -> Hits | list[Hits]:
+    matrix, single = as_queries(queries, snapshot)
+    among = selection.matches(snapshot).marked if selection else NO_FILTER
+    dials = EVERY_ROW if selection and among.count < FEW_MATCHES else level.radius_dials(snapshot, radius, threads)
+    found = pairs.range_search(snapshot, effort_for(snapshot, dials, 0, among, radius=radius), matrix, radius, threads)
+    return found[0] if single else found
+
+
+def neighbors(snapshot: Snapshot, k: int, level: Level, threads: int, verbose: bool) -> tuple[np.ndarray, Hits]:
+    effort = effort_for(snapshot, level.dials(snapshot, k, threads), k + 1)
+    return pairs.neighbors(snapshot, k, lambda rows: run(snapshot, effort, rows, threads), verbose)
+
+
+def duplicates(
+    snapshot: Snapshot, radius: float, level: Level, threads: int, verbose: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    if snapshot.generation.settings.metric == "ip":
+        raise ValueError(
+            "duplicates needs metric 'l2' or 'cosine': a row's inner product with its copy can be anything"
+        )
+    if radius < 0:
+        raise ValueError(f"radius must be at least 0, not {radius}")
+    return pairs.duplicates(snapshot, level.radius_dials(snapshot, radius, threads, True), radius, threads, verbose)
+
+
+def _hits(ids: np.ndarray, distances: np.ndarray, single: bool) -> Hits:
+    return Hits(ids[0], distances[0]) if single else Hits(ids, distances)
+
+
+def _is_long_scan(snapshot: Snapshot, effort: Effort, threads: int) -> bool:
+    """Whether ranking every row for one query is worth sharing among threads."""
+    rows = snapshot.live if effort.among.matches is None else effort.among.count
+    return snapshot.base.coded is None and threads > 1 and rows * snapshot.generation.settings.dim > 1 << 22
 
 
 def run(
     snapshot: Snapshot, effort: Effort, queries: np.ndarray, threads: int, verbose: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances, and ids or rows as `effort` asks."""
-    matches = effort.among.matches
-    rows = snapshot.live if matches is None else len(matches)
-    long_scan = snapshot.base.coded is None and threads > 1 and rows * queries.shape[1] > 1 << 22
+    matches, long_scan = effort.among.matches, _is_long_scan(snapshot, effort, threads)
     with progress("Searching", len(queries), verbose) as advance:
         if effort.k > MOST_K or (effort.exhaustive and (len(queries) >= TILED_FROM or long_scan)):
             frame = snapshot.generation.frame

@@ -20,6 +20,7 @@ def check_shapes(
     learnt: Learnt | None,
     tail: list[Mapping[str, np.ndarray]],
     crowds: np.ndarray,
+    removed: np.ndarray,
     listed: int,
 ) -> None:
     """Raise `ValueError` naming the first array that does not."""
@@ -33,7 +34,11 @@ def check_shapes(
     }
     if base.coded is not None:
         shapes["coded"] = base.coded, (count + spare, coded_size(dim))
-    ranges = {"all_crowds": (crowds, 0, total), "held_out": (base.held_out, 0, count - 1)}
+    ranges: dict[str, tuple[np.ndarray, float, float]] = {
+        "all_crowds": (crowds, 0, total),
+        "held_out": (base.held_out, 0, count - 1),
+        "removed": (removed, 0, total - 1),
+    }
     ranges["listed"] = np.array(listed), *((count, total) if learnt else (0, 0))
     if learnt and base.blocks is not None and base.starts is not None:
         lists, groups, dims = len(learnt.centroids), len(learnt.group_starts) - 1, len(learnt.projection_steps)
@@ -55,7 +60,8 @@ def check_shapes(
         ranges["starts"] = base.starts, 0, len(base.blocks)
         ranges["group_starts"] = learnt.group_starts, 0, len(learnt.group_blocks)
         ranges["group_norms"] = learnt.group_norms[groups:], np.inf, np.inf
-        ranges |= {f"tail.{number}.lists": (piece["lists"], -1, lists - 1) for number, piece in enumerate(tail)}
+        for number, piece in enumerate(tail):
+            ranges[f"tail.{number}.lists"] = piece.get("lists", np.array(0)), -1, lists - 1
     elif learnt or base.blocks is not None:
         raise ValueError("its lists or their centroids are missing")
     for name, (array, shape) in shapes.items():

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Generation:
         self.settings, self.frame, self.base, self.partition = settings, frame, base, partition
         self.fitted, self.given, self.verifier = fitted, given, verifier
         self.removals = np.zeros(len(base.ids), np.int32)  # takes memory only where it is written
+        self.last_removal = 0, np.empty(0, np.int64)  # its version and its rows
         self.part = as_part(frame, base.originals, base.coded, base.ids, self.removals)
         self.lists = None if base.blocks is None or base.starts is None else lists.as_lists(base.blocks, base.starts)
         self.token = object()  # stands for this in caches, without keeping it alive
@@ -50,12 +51,20 @@ class Generation:
         self.halve = 1.0 if settings.metric == "l2" else 0.5
         self.unscale = 1.0 if frame.unit else 1 / frame.scale
 
+    @cached_property
+    def sample(self) -> Rows:
+        """Some rows of the base, evenly spread."""
+        rows = np.arange(0, len(self.removals), -(-len(self.removals) // 512))
+        if self.verifier:
+            self.verifier.check("originals", rows)
+        return picked(self.part.originals, rows)
+
 
 @dataclass(frozen=True)
 class Calibration:
     """What has been learnt about the effort that each recall takes, while the rows stay much the same."""
 
-    changes: int  # the snapshot's, when this began
+    wear: int  # the snapshot's, when this began
     levels: dict[tuple[int, float], Any] = field(default_factory=dict)  # stored with the index
     kept: dict[Any, Any] = field(default_factory=dict)  # what can be worked out again
     token: object = field(default_factory=object)
@@ -82,6 +91,13 @@ class Snapshot:
     token: object = field(default_factory=object, init=False)
     efforts: dict[Any, Effort] = field(default_factory=dict, init=False)  # by a search's arguments
 
+    def but(self, **fields: Any) -> Self:
+        """Like `dataclasses.replace`, at a fifth of the cost, which single writes notice."""
+        new = object.__new__(type(self))
+        new.__dict__.update(self.__dict__, token=object(), efforts={}, **fields)
+        new.__dict__.pop("searchable", None)
+        return new
+
     @property
     def base(self) -> Base:
         return self.generation.base
@@ -95,8 +111,14 @@ class Snapshot:
         return self.count - self.removed
 
     @property
-    def changes(self) -> int:
-        return self.count - self.split + self.removed
+    def excess_error(self) -> float:
+        """The squared residuals of added rows beyond the expected, in units of the base's mean."""
+        return max(self.tail_error - max(self.listed - self.split, 0), 0)
+
+    @property
+    def wear(self) -> int:
+        """The rows added and removed since the build; one that lies far from its centroid counts for more."""
+        return self.count - self.split + self.removed + int(self.excess_error)
 
     @cached_property
     def searchable(self) -> Searchable:
@@ -129,9 +151,8 @@ class Snapshot:
         arrays += [None if array is None else array[:used] for array in self.tail.arrays()]
         if self.tail_lists:
             arrays += [self.tail_lists.blocks, self.tail_lists.next, self.tail_lists.first, self.tail_lists.ends]
-        return sum(array.nbytes for array in arrays if array is not None) + (
-            shared.removals.nbytes * bool(self.removed)
-        )
+        arrays += [shared.removals] if self.removed else []
+        return sum(array.nbytes for array in arrays if array is not None)
 
     def verify(self) -> None:
         """Check all that a loaded index has not checked yet."""
@@ -148,17 +169,25 @@ class Snapshot:
         """The "originals", "ids" or "removals" of these rows."""
         base = self.generation.removals if name == "removals" else getattr(self.base, name)
         early = rows < self.split
-        if self.generation.verifier:
+        if self.generation.verifier and name != "removals":
             self.generation.verifier.check(name, rows[early])
-        if early.all():
+        in_base = np.count_nonzero(early)
+        if in_base == len(rows):
             return np.asarray(base[rows])
-        taken = np.asarray(getattr(self.tail, name)[np.maximum(rows - self.split, 0)])
-        taken[early] = base[rows[early]]
+        taken = np.asarray(getattr(self.tail, name).take(rows - self.split, axis=0, mode="clip"))
+        if in_base:
+            taken[early] = base[rows[early]]
         return taken
 
     def is_live(self, rows: np.ndarray) -> np.ndarray:
         removals = self.take("removals", rows)
         return np.asarray((removals == 0) | (removals > self.version))
+
+    def is_removed(self, row: int) -> bool:
+        split = self.split
+        return bool(
+            0 < (self.generation.removals[row] if row < split else self.tail.removals[row - split]) <= self.version
+        )
 
     def live_rows(self) -> np.ndarray:
         rows = np.arange(self.count)
