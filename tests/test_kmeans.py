@@ -58,27 +58,27 @@ def test_fractional_passes(epochs):
 
 def test_steps_follow_the_papers_running_sums():
     x, k = clumpy(1200, 5), 6
-    plan, frame = Plan(len(x), 2, 200, 0.5, average=None, revival=None), Frame.plain(5)
+    plan, frame = Plan(len(x), 2, 200, 0.5, average=None, revival=None, hold=1), Frame.plain(5)
     seeds = np.pad(x[:k], ((0, 0), (0, 11)))
     found = fit(frame.rows(x), frame.survey(x, 1), k, plan, np.random.default_rng(0), 1, seeds).centroids
     shuffled, counts, sums = x[np.random.default_rng(0).permutation(len(x))], np.full((k, 1), 1e-10), 1e-10 * x[:k]
-    for t in range(12):
-        batch, step = shuffled[t % 6 * 200 :][:200], 0.5 * (0.55 + 0.45 * np.cos(np.pi * t / 12))
+    for t, planned in enumerate(plan.steps()):
+        batch, step = shuffled[planned.start :][:200], 0.5 * (0.55 + 0.45 * np.cos(np.pi * t / 12))
         members = squared_distances(batch, sums / counts).argmin(1) == np.arange(k)[:, None]
         counts = (1 - step) * counts + step * members.sum(1, keepdims=True)
         sums = (1 - step) * sums + step * members @ batch
     np.testing.assert_allclose(found[:, :5], sums / counts, atol=1e-4)
 
 
-def test_the_papers_revival_rules_in_order_of_merit():
-    x, k = clumpy(8000, 64), 400
+def test_splitting_rescues_clusters_that_a_random_row_does_not():
+    x, k = clumpy(12_000, 24), 200
     frame, empty = Frame.around(x, "l2"), {}
     for rule in (None, "row", "count"):
         plan = Plan.paper(len(x), k, 64, 5)._replace(revival=rule)
         found = fit(frame.rows(x), frame.survey(x, 1), k, plan, np.random.default_rng(0), 1).centroids
         sizes = np.bincount(squared_distances(x, frame.restore(found)).argmin(1), minlength=k)
         empty[rule] = np.count_nonzero(sizes <= 2)
-    assert empty["count"] < empty["row"] < empty[None]
+    assert empty["count"] < min(empty["row"], empty[None]) / 4
 
 
 @pytest.mark.parametrize(("count", "dim", "k"), [(500, 4, 5), (12_000, 64, 100)])

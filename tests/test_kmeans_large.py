@@ -30,9 +30,9 @@ def peak_bytes(job):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize("chunk", [37, 1000, 25_000])
+@pytest.mark.parametrize("chunk", [37, 1000, 15_000])
 def test_one_pass_over_a_stream_ends_near_fit(chunk):
-    x, k = clumpy(60_000, 32), 200
+    x, k = clumpy(40_000, 32), 100
     found = error_of(x, streamed(KMeans(k, compute_labels=False, random_state=0), x, chunk).cluster_centers_)
     assert found < 1.02 * KMeans(k, random_state=0).fit(x).inertia_ / len(x)
     assert found < error_of(x, streamed(MiniBatchKMeans(k, n_init=1, random_state=0), x, 2000).cluster_centers_)

@@ -8,6 +8,8 @@ from vorodex.kernels.rows import Rows
 from vorodex.routing.exact import true_nearest
 from vorodex.rows.frame import picked
 
+CANDIDATES, ROUNDS = 6, 40
+OVERBID = 2  # prices that only just suffice rise too slowly
 FEWEST_PLACED = 1024  # rows that look for a place at a time
 
 
@@ -16,7 +18,35 @@ def size_limit(rows: int, k: int, balance: float) -> int:
 
 
 def cap_sizes(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
-    """Move the rows that lose least by it from clusters above `limit` to the nearest with room, in place."""
+    """Change nearest `labels` and their `errors`, in place, so that no cluster has more than `limit` rows."""
+    _auction(rows, centroids, labels, errors, limit, threads)
+    _evict(rows, centroids, labels, errors, limit, threads)
+
+
+def _auction(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+    """Raise the price of each crowded cluster until enough rows prefer another, which may then be crowded in turn."""
+    k, known = centroids.count, np.zeros(len(labels), bool)
+    shape = (len(labels), min(CANDIDATES, k))
+    candidates, distances, prices = np.empty(shape, np.int32), np.empty(shape, np.float32), np.zeros(k, np.float32)
+    for _ in range(ROUNDS):
+        excess = np.bincount(labels, minlength=k) - limit
+        crowded = np.flatnonzero((excess > 0)[labels])
+        if not len(crowded):
+            return
+        new = crowded[~known[crowded]]
+        distances[new], candidates[new] = true_nearest(picked(rows, new), [centroids], shape[1], threads)
+        known[new], own, choices = True, labels[crowded], candidates[crowded]
+        costs = np.where(choices == own[:, None], np.inf, distances[crowded] + prices[choices])
+        best = costs.argmin(axis=1)
+        margins = costs[np.arange(len(best)), best] - prices[own] - errors[crowded]
+        leaving = _first_in_groups(own, margins, excess)
+        np.maximum.at(prices, own[leaving], prices[own[leaving]] + OVERBID * margins[leaving])
+        moving, best = crowded[leaving], best[leaving]
+        labels[moving], errors[moving] = candidates[moving, best], distances[moving, best]
+
+
+def _evict(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+    """Move the rows that lose least by it from crowded clusters to the nearest with room."""
     room = limit - np.bincount(labels, minlength=centroids.count)
 
     def nearest_with_room(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """One fit from checked rows to centroids: shuffle, seed, train. `KMeans` and the index both come through here."""
 
+import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import NamedTuple
@@ -17,7 +18,6 @@ from vorodex.cluster.training import Record, train
 from vorodex.kernels.rows import Rows
 from vorodex.rows.frame import picked, to_floats
 
-SEEDERS = {"k-means++": plus_plus, "search": local_search}
 UNLIMITED = Budget()
 
 
@@ -53,8 +53,16 @@ def fit(
         state = Running(init)
     elif init == "random":
         state = Running(to_floats(picked(rows, distinct[:k])))
+    elif init == "k-means++":
+        state = Running(plus_plus(picked(rows, order), _picked_weights(weights, order), k, rng))
     else:
-        state = Running(SEEDERS[init](picked(rows, order), None if weights is None else weights[order], k, rng))
+        began = time.perf_counter()
+        found, error = local_search(picked(rows, order), _picked_weights(weights, order), k, rng)
+        if not plan.epochs:
+            record = Record(len(order), error, k - int(np.count_nonzero(found.masses)), time.perf_counter() - began)
+            labels = _unshuffled(found.labels, order, rows.count)
+            return Fit(found.centroids, labels, [record], None, found.masses / found.masses.sum())
+        state = Running(found.centroids)
 
     bounds = plan.bounds
     if len(bounds) == 2 and plan.epochs % 1 == 0:  # every batch is all rows, which are read faster in order
@@ -64,8 +72,17 @@ def fit(
     else:
         feed = Feed(rows, order, bounds, threads, budget.keep and plan.epochs > 1)
     with closing(feed):
-        backend = CpuBackend(state, feed, None if weights is None else weights[order], plan, threads)
+        backend = CpuBackend(state, feed, _picked_weights(weights, order), plan, threads)
         centroids, history = train(backend, plan, rng, advance, checkpoint)
-    labels = np.full(rows.count, -1, np.int32)
-    labels[order] = backend.labels
+    labels = _unshuffled(backend.labels, order, rows.count)
     return Fit(centroids, labels, history, None, state.counts / state.counts.sum())
+
+
+def _picked_weights(weights: np.ndarray | None, order: np.ndarray) -> np.ndarray | None:
+    return None if weights is None else weights[order]
+
+
+def _unshuffled(labels: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+    placed = np.full(count, -1, np.int32)
+    placed[order] = labels
+    return placed

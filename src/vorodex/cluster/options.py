@@ -78,7 +78,8 @@ class Options(NamedTuple):
         if self.algorithm == "lloyd":
             plan = Plan.lloyd(rows, self.epochs)
         elif untouched and searches_all(rows, self.k, dim) and rows <= budget.batch_rows:
-            plan = Plan.lloyd(rows, 1 if self.metric == "l2" else None)  # the start has done the rest
+            # The search that starts it is the whole fit, except that it knows nothing of directions.
+            plan = Plan.lloyd(rows)._replace(epochs=0) if self.metric == "l2" else Plan.lloyd(rows)
         else:
             plan = Plan.emeans(rows, self.k, dim, self.epochs, self.batch_size, self.step, self.average)
             if plan.batch_size > budget.batch_rows and not self.batch_size:

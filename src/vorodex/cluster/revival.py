@@ -15,7 +15,7 @@ from vorodex.cluster.averages import Running
 from vorodex.cluster.settings import Plan
 
 FAINT = 0.1  # of the mean count
-CHEAP = 0.3  # of the median cost of removal
+SURE = 2.0  # times its cost that a dearer removal must gain: both are estimates from a few batches
 NUDGE = 0.01  # of the typical distance from a row to its centroid
 
 
@@ -24,7 +24,7 @@ def revive(
 ) -> int:
     """Apply the plan's rule after a batch with this mean `error`. Returns how many centroids moved."""
     if plan.revival == "cost":
-        donors, moved = _by_cost(state, plan.balance * state.counts.mean())
+        donors, moved = _by_cost(state, plan)
     elif plan.revival == "empty":
         donors, moved = _by_size(state, state.counts == 0, state.spreads > 0, rng)
     else:
@@ -51,21 +51,25 @@ def _by_size(
     return donors, moved[: len(donors)]
 
 
-def _by_cost(state: Running, cap: float) -> tuple[np.ndarray, np.ndarray]:
+def _by_cost(state: Running, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     """Pair the cheapest removals with the most gainful splits, for as long as the gain is the greater."""
-    counts, rivals, costs, gains = state.counts, state.rivals, state.removal_costs, 2 / math.pi * state.spreads
-    cheap = costs <= CHEAP * np.partition(costs, len(costs) // 2)[len(costs) // 2]
-    if cap < math.inf:
+    counts, rivals, gains = state.counts, state.rivals, 2 / math.pi * state.spreads * (state.counts > 0)
+    costs = np.maximum(state.removal_costs, state.pass_costs.max(axis=0))
+    low = plan.cheap * np.partition(costs, len(costs) // 2)[len(costs) // 2]
+    needs = np.where(costs <= low, costs, SURE * costs)  # the gain that a move must have
+    if plan.balance < math.inf:
+        cap = plan.balance * counts.mean()
         # Rows above the cap would be sent to their runners-up, which a split spares them.
-        gains = gains + costs * (1 - cap / np.maximum(counts, cap))
-        cheap = (counts + counts[rivals] <= cap) | (cheap & (counts < FAINT * cap))
+        gains += costs * (1 - cap / np.maximum(counts, cap))
+        needs = np.where((counts + counts[rivals] <= cap) | (counts < FAINT * cap), costs, np.inf)
+    cheap = needs < gains.max()
     # Two centroids that share a clump each look free to remove, but only one of them is.
     second = (costs[rivals] < costs) | ((costs[rivals] == costs) & (rivals < np.arange(len(costs))))
     moved = np.flatnonzero(cheap & ~(cheap[rivals] & second & (costs > 0)))
-    moved = moved[np.argsort(costs[moved])]
-    moved = moved[: np.count_nonzero(np.sort(gains)[::-1][: len(moved)] > costs[moved])]
-    gains = np.where(counts > 0, gains, 0)
+    moved = moved[np.argsort(needs[moved])]
+    donors = np.argsort(-gains)
+    moved = moved[: np.count_nonzero(gains[donors[: len(moved)]] > needs[moved])]
     gains[moved] = 0
-    donors = np.argsort(-gains)[: len(moved)]
-    pairs = np.count_nonzero(gains[donors] > costs[moved])
+    donors = donors[gains[donors] > 0][: len(moved)]
+    pairs = np.count_nonzero(gains[donors] > needs[moved[: len(donors)]])
     return donors[:pairs], moved[:pairs]

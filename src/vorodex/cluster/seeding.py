@@ -53,8 +53,11 @@ def searches_all(rows: int, k: int, dim: int) -> bool:
     return rows * k * padded(dim) <= SEARCH_WORK
 
 
-def local_search(rows: Rows, weights: np.ndarray | None, k: int, rng: np.random.Generator) -> np.ndarray:
-    """The best of several runs of k-means++ and Hartigan's method on the first of the shuffled `rows`."""
+def local_search(rows: Rows, weights: np.ndarray | None, k: int, rng: np.random.Generator) -> tuple[Settling, float]:
+    """The best of several runs of k-means++ and Hartigan's method on the first of the shuffled `rows`.
+
+    Returns its state and its mean error.
+    """
     sample = min(rows.count, SEARCH_ROWS * k)
     count = rows.count if searches_all(rows.count, k, rows.dim) else sample
     values = to_floats(rows, 0, count)
@@ -71,8 +74,7 @@ def local_search(rows: Rows, weights: np.ndarray | None, k: int, rng: np.random.
         centroids[:] = values[seeding.chosen]
         tried.append((settle(state, sample, TRIAL_SWEEPS), centroids.copy()))
     centroids[:] = min(tried, key=lambda attempt: attempt[0])[1]
-    settle(state, count, MOST_SWEEPS)
-    return centroids
+    return state, settle(state, count, MOST_SWEEPS) * count / float(masses.sum())
 
 
 def _seeding(values: np.ndarray, weights: np.ndarray | None, k: int) -> Seeding:

@@ -9,14 +9,16 @@ from vorodex.cluster.cpu import CpuBackend
 from vorodex.cluster.feeds import Feed
 from vorodex.cluster.model import Model, centre_rows, fit_model, in_user_units, relative_weights, to_centres
 from vorodex.cluster.options import Options
+from vorodex.cluster.seeding import searches_all
 from vorodex.cluster.settings import Plan
 from vorodex.cluster.training import train
 from vorodex.rows import checks
 from vorodex.rows.frame import Frame, to_floats
 
-OPENING_ROWS, FEWEST_OPENING_ROWS = 16, 4096  # per cluster, and in all
-BATCH_ROWS, FEWEST_BATCH_ROWS = 1, 256
-REFIT_GROWTH = 1.5
+OPENING_ROWS = (8, 64)  # per cluster: the most of these that fit in OPENING_BYTES
+OPENING_BYTES, FEWEST_OPENING_ROWS = 1 << 28, 4096
+BATCH_ROWS, FEWEST_BATCH_ROWS = 2, 256  # per cluster, and in all
+REFIT_GROWTH, REFIT_EPOCHS = 1.15, 2
 
 
 class Stream:
@@ -43,10 +45,9 @@ class Stream:
         chunk = (x, np.ones(len(x))) if weights is None else (x[weights > 0], weights[weights > 0])
         count = self._count + len(chunk[0])
         if self.model is None or self._state is None:
-            fitted, enough = self.model.rows if self.model else 0, count >= self._opening_rows
+            fitted, enough = self.model.rows if self.model else 0, count >= self._opening_rows(x)
             if enough or count >= REFIT_GROWTH * fitted or fitted < self.options.k:
-                rows, masses = _joined([*self._waiting, chunk])
-                self.model = fit_model(rows, None if (masses == 1).all() else masses, self.options, self.rng)
+                self.model = self._refit(*_joined([*self._waiting, chunk]), enough)
                 if enough:
                     self._state, self._waiting, self._count = self._running(self.model), [], 0
                     return self.model
@@ -66,9 +67,20 @@ class Stream:
         if self._state is not None:  # joblib may have mapped the arrays read-only
             vars(self._state).update({name: np.array(array) for name, array in vars(self._state).items()})
 
-    @property
-    def _opening_rows(self) -> int:
-        return max(OPENING_ROWS * self.options.k, FEWEST_OPENING_ROWS)
+    def _opening_rows(self, x: np.ndarray) -> int:
+        fewest, most = (per_cluster * self.options.k for per_cluster in OPENING_ROWS)
+        return max(min(OPENING_BYTES // x[0].nbytes, most), fewest, FEWEST_OPENING_ROWS)
+
+    def _refit(self, x: np.ndarray, weights: np.ndarray, thoroughly: bool) -> Model:
+        options, last = self.options, None if thoroughly else self.model
+        if (
+            last
+            and last.distinct is None
+            and len(x) < 2 * last.rows
+            and not searches_all(len(x), options.k, x.shape[1])
+        ):
+            options = options._replace(init=last.centres, epochs=REFIT_EPOCHS, tries=1)
+        return fit_model(x, None if (weights == 1).all() else weights, options, self.rng)
 
     def _running(self, model: Model) -> Running:
         state = Running(to_floats(centre_rows(model.centres, model.frame)))
