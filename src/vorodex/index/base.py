@@ -12,7 +12,8 @@ from vorodex.progress import progress
 from vorodex.rows.frame import Frame, to_floats
 from vorodex.simd.memory import aligned
 
-TRIAL_ROWS = 1500
+TRIAL_ROWS = 1024
+CROWDING = 0.4  # a spill's loss grows with this power of its list's size: long lists are probed most, and set the p99
 
 
 class Base(NamedTuple):
@@ -98,19 +99,17 @@ def build(
     return Built(base, partition, fitted, order)
 
 
-COPIES = 0
-
-
 def _measure(
     numbers: np.ndarray, losses: np.ndarray, held_out: np.ndarray, settings: Settings, partition: Partition
 ) -> Fitted:
     """Also drop the spills that gain least, as many as the memory budget asks; all stay if the user gave `spill`."""
-    sample = losses[:: -(-len(losses) // 20_000)]
-    most_loss = 3e38
+    step, most_loss = -(-len(losses) // 20_000), 3e38
     if not settings.spill and numbers.shape[1] > 1:
-        entries = COPIES or settings.entries_per_row(1.07 * (4 * partition.words(settings.kind) + 12))
-        most_loss = min(float(np.quantile(sample[:, 1:], (entries - 1) / 2, method="lower")), most_loss)
+        sizes = np.bincount(numbers.ravel() + 1)[1:].astype(np.float32)
+        losses[:, 1:] *= ((sizes / sizes.mean() + 1e-3) ** CROWDING)[numbers[:, 1:]]
+        entries = settings.entries_per_row(1.07 * (4 * partition.words(settings.kind) + 12))
+        most_loss = min(float(np.quantile(losses[::step, 1:], (entries - 1) / 2, method="lower")), most_loss)
         lists.drop_spills(numbers, losses, most_loss)
     error = float((losses[held_out] if held_out.any() else losses)[:, 0].mean(dtype=np.float64))
     entries = float(np.count_nonzero(numbers >= 0) / len(numbers))
-    return Fitted(error, float(np.median(sample[:, 0])) ** 0.5, most_loss, entries)
+    return Fitted(error, float(np.median(losses[::step, 0])) ** 0.5, most_loss, entries)

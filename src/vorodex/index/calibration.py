@@ -1,6 +1,7 @@
 """Finding the least effort that reaches a recall, by trial queries whose true neighbours are known."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from vorodex.kernels.search import PROBED, RANKED, SCANNED, Filter
 DEFAULT_K, DEFAULT_RECALL = 10, 0.95
 MOST_RECALL = 0.999  # that a trial can vouch for
 MOST_K = 2048  # beyond this, exact search is about as fast
-MARGINS = (2.0, 1.7, 1.45, 1.2, 1.0, 0.8, 0.6)
+MARGINS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
 MARGIN_LOSS = 0.12  # the share of the misses allowed that a tighter margin may cause
 K_LADDER = [step * 10**power for power in range(3) for step in (12, 16, 20, 25, 32, 40, 50, 64, 80, 100)]
 FIRST_TRIALS = 160  # bracket the effort before all are run
@@ -33,6 +34,10 @@ class Reading(NamedTuple):
     doubt: float  # its standard error
     lists: float
     cost: float  # bytes read for a query
+
+    @property
+    def sure(self) -> float:
+        return self.recall - self.doubt
 
 
 def trial_of(snapshot: Snapshot) -> Trial:
@@ -100,45 +105,55 @@ def calibrate(examiner: Examiner, recall: float) -> Dials:
     """First the lists to probe, with a wide margin; then the margin, as tight as still reaches the recall."""
     snapshot, among = examiner.snapshot, examiner.among
     budget = row_bytes(snapshot) * (snapshot.live if among is NO_FILTER else among.count)
-    goal, margin = recall + MARGIN_LOSS * (1 - recall), MARGINS[0] * (1 if recall <= 0.99 else 1.3)
+    coded = snapshot.generation.settings.kind == "fast"
+    goal, widest = recall + coded * MARGIN_LOSS * (1 - recall), MARGINS[-1] * (1 if recall <= 0.99 else 1.5)
 
     def at(probes: float) -> Dials:  # a code's error can be the obstacle too, so the margin follows the effort
-        return Dials(probes, margin * max(1, probes / 512) ** 0.25)
+        return Dials(probes, widest * max(1, probes / 512) ** 0.25)
 
-    found = _least_probes(lambda probes: examiner.measure(at(probes), FIRST_TRIALS), 16.0, min(goal, 0.99), budget, 1.8)
+    found = _least_probes(lambda probes: examiner.measure(at(probes), FIRST_TRIALS), 16, min(goal, 0.99), budget, 3)
     if found:
         count = max(2 * FIRST_TRIALS, int(TRIAL_BYTES / found[1].cost))
-        found = _least_probes(lambda probes: examiner.measure(at(probes), count), found[0], goal, budget, 1.2)
+        found = _least_probes(lambda probes: examiner.measure(at(probes), count), found[0], goal, budget, 1.5)
     if not found:
         return EVERY_ROW
     dials = at(found[0])._replace(lists=float(found[1].lists), cost=float(found[1].cost))
-    for tighter in MARGINS[1:] if snapshot.generation.settings.kind == "fast" else ():
-        reading = examiner.measure(dials._replace(margin=tighter), count)
-        if reading.recall - reading.doubt < recall:
-            break
-        dials = dials._replace(margin=tighter)
-    return dials
+    margins = [share * dials.margin / MARGINS[-1] for share in MARGINS]
+
+    def enough(margin: float) -> bool:
+        return examiner.measure(dials._replace(margin=margin), count).sure >= recall
+
+    return dials._replace(margin=margins[bisect_left(margins, True, hi=len(margins) - 1, key=enough) if coded else -1])
 
 
 def _least_probes(
-    measure: Callable[[float], Reading], probes: float, goal: float, budget: float, precision: float
+    measure: Callable[[float], Reading], probes: float, goal: float, budget: float, step: float
 ) -> tuple[float, Reading] | None:
-    """Within a factor of `precision`, the least that reaches `goal`; None if that costs more than `budget`."""
-    failed, passed, step = 0.0, None, min(precision**2, 3)
-    while True:
+    """The least that reaches `goal`, and a reading near it; None if that costs more than `budget`."""
+    failed = passed = None
+    while not (failed and passed and passed[0] <= 1.01 * step * failed[0]):
         reading = measure(probes)
-        if reading.recall - reading.doubt >= goal:
+        if reading.sure >= goal:
             passed = probes, reading
         elif reading.cost > budget or probes > 1e9:
             return None
         else:
-            failed = probes
-        if passed and (passed[0] <= precision * failed or passed[0] <= 1):
-            return passed if passed[1].cost <= budget else None
+            failed = probes, reading
+        if passed and passed[0] <= 1:
+            return passed
         probes = (
-            math.sqrt(failed * passed[0]) if failed and passed else max(probes / step, 1) if passed else probes * step
+            math.sqrt(failed[0] * passed[0])
+            if failed and passed
+            else max(probes / step, 1)
+            if passed
+            else probes * step
         )
-        step = min(step * 1.5, 4)
+    if passed[1].cost > budget:
+        return None
+    # Misses fall about as a power of the effort. Within a list or two of one, it moves in steps instead.
+    misses = np.log(np.maximum(1 - np.array([failed[1].sure, goal, passed[1].sure]), 1e-4))
+    share = (misses[0] - misses[1]) / (misses[0] - misses[2]) if passed[0] > 3 and misses[0] > misses[2] else 1
+    return float(failed[0] * (passed[0] / failed[0]) ** share), passed[1]
 
 
 def level_of(k: int, recall: float) -> tuple[int, float]:
@@ -151,6 +166,11 @@ def dials_for_recall(snapshot: Snapshot, k: int, recall: float, threads: int) ->
         return EVERY_ROW
     level, levels = level_of(k, recall), snapshot.calibration.levels
     if level not in levels:
+        verifier = snapshot.generation.verifier
+        if verifier and not verifier.done:  # just loaded: a few queries are not worth reading every row for
+            harder = [dials for (most, high), dials in list(levels.items()) if most >= level[0] and high >= level[1]]
+            if harder:
+                return min(harder)  # type: ignore[no-any-return]
         levels[level] = calibrate(Examiner(snapshot, level[0], threads), level[1])
     return levels[level]  # type: ignore[no-any-return]
 
@@ -165,6 +185,6 @@ def dials_for_nprobe(snapshot: Snapshot, nprobe: int, threads: int) -> Dials:
         nprobe * entry_bytes(snapshot) * snapshot.generation.fitted.entries_per_row * snapshot.count / partition.count
     )
     margin = (
-        2 * MARGINS[0] if usual == EVERY_ROW else max(usual.margin, 1) * max(1, nprobe / max(usual.lists, 1)) ** 0.25
+        2 * MARGINS[-1] if usual == EVERY_ROW else max(usual.margin, 0.6) * max(1, nprobe / max(usual.lists, 1)) ** 0.4
     )
     return Dials(nprobe, margin, True, nprobe, cost)

@@ -22,11 +22,11 @@ from vorodex.simd.memory import aligned
 ROWS_PER_CENTROID = 64  # in training
 EPOCHS = 2.0
 TOLERANCE = 0.005
+BALANCE = 2.0  # times the mean size; larger lists are split, so that no query pays for a giant one
 ROUTE_TOLERANCE = 0.001
 CENTROIDS_PER_GROUP = 32
 GROUP_SPILL = 2
 RESIDUAL_SAMPLE = 4096
-STRETCH = 0.5
 
 
 class Learnt(NamedTuple):
@@ -88,7 +88,7 @@ def train_centroids(
     """
     if len(eligible) > ROWS_PER_CENTROID * count:
         eligible = np.sort(rng.choice(eligible, ROWS_PER_CENTROID * count, replace=False, shuffle=False))
-    plan = Plan.emeans(len(eligible), count, rows.dim, epochs or EPOCHS)._replace(tolerance=TOLERANCE)
+    plan = Plan.emeans(len(eligible), count, rows.dim, epochs or EPOCHS)._replace(tolerance=TOLERANCE, balance=BALANCE)
     result = fit(picked(rows, eligible), hashes[eligible], count, plan, rng, threads, advance=advance)
     hints = np.full(rows.count, -1, np.int32)
     hints[eligible] = result.labels
@@ -156,4 +156,4 @@ def _group_means(projected: np.ndarray, rng: np.random.Generator, threads: int) 
 
 
 def _codebook(centroids: np.ndarray, projected: np.ndarray, matrix: Matrix, by_product: bool) -> Codebook:
-    return Codebook(centroids=centroids, projected=projected, projection=matrix, by_product=by_product, stretch=STRETCH)
+    return Codebook(centroids=centroids, projected=projected, projection=matrix, by_product=by_product)

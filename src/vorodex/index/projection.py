@@ -6,8 +6,8 @@ from vorodex.kernels.floats import padded
 from vorodex.kernels.scan import Matrix
 from vorodex.simd.memory import aligned
 
-MOST_DIMS = 384
-FORCE = 0
+MOST_DIMS = 320
+KEPT_SHARE = 0.76  # of the residuals' variance
 
 
 def choose_projection(residuals: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -25,14 +25,15 @@ def choose_projection(residuals: np.ndarray, rng: np.random.Generator) -> np.nda
         variances, turn = np.linalg.eigh(within.T @ within)
         axes = basis @ turn
     shares = np.cumsum(variances[::-1]) / max(np.count_nonzero(lengths), 1)
-    dims = FORCE or _code_dims(shares, width)
+    dims = _code_dims(shares)
     leading = axes[:, ::-1][:, :dims]
     rotation = np.linalg.qr(rng.standard_normal((dims, leading.shape[1]), np.float32))[0]
     return np.asarray(rotation @ leading.T)
 
 
-def _code_dims(shares: np.ndarray, width: int) -> int:
-    return int(min(max(padded(int(np.searchsorted(shares, 0.75)) + 1, 32), 64), 256))
+def _code_dims(shares: np.ndarray) -> int:
+    """Longer codes cost more to scan, and shorter ones more rows to rank again; the sum is flat around here."""
+    return int(min(max(padded(int(np.searchsorted(shares, KEPT_SHARE)) + 1), 64), 256))
 
 
 def to_bytes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -178,6 +178,8 @@ def _expect(snapshot: Snapshot, queries: int) -> None:
     verifier = snapshot.generation.verifier
     if verifier and not verifier.done:
         verifier.expect(queries)
+        if verifier.done:
+            snapshot.efforts.clear()  # some were borrowed from harder levels
 
 
 def _piece(snapshot: Snapshot, effort: Effort, queries: int, threads: int) -> int:

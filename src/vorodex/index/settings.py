@@ -31,7 +31,7 @@ class Settings(NamedTuple):
             return 0
         if self.kind == "flat":
             return round(min(rows / 100, 4 * math.sqrt(rows)))
-        return round(min(rows / PER_LIST, ROOT * math.sqrt(rows)))
+        return round(min(rows / 48, 16 * math.sqrt(rows)))
 
     def most_lists(self) -> int:
         return self.spill or (3 if self.kind == "fast" else 1)
@@ -43,11 +43,8 @@ class Settings(NamedTuple):
     def entries_per_row(self, entry_bytes: float) -> float:
         """As many as keep the index within 1.4x float32 rows, or 1.5x short ones; never fewer than 1.5."""
         raw = 4 * self.dim
-        room = (0.36 if self.dim > 128 else 0.47) * raw - coded_size(self.dim) - 8
+        room = (0.36 if self.dim > 128 else 0.46) * raw - coded_size(self.dim) - 8
         return min(max(room / entry_bytes, 1.5), 2.8)
-
-
-PER_LIST, ROOT = 48, 16
 
 
 def checked_settings(

@@ -20,7 +20,6 @@ class Codebook(Struct):
     projected: Floats  # the same, centred and projected
     projection: Matrix
     by_product: int
-    stretch: float  # how much of a residual's unprojected part its code answers for
 
 
 @kernel
@@ -109,7 +108,7 @@ def write_entries(
         for turn in range(spill):
             number, place = numbers[i * spill + turn], places[i * spill + turn]
             if number < 0:
-                break
+                continue
             lane = view(bytes_at(place // LANES), i32) + place % LANES
             if words == 0:
                 lane[0] = names[i]
@@ -131,9 +130,9 @@ def write_entries(
                 decoded = to_floats(levels) - 1.5
                 along, squares = fma(decoded, values, along), fma(decoded, decoded, squares)
                 with_centre = fma(decoded, load(centre, word * LANES), with_centre)
-            # Stretched so that the estimate is unbiased; terms with the centroid go into the constant.
+            # Stretched so that a query equal to the row is estimated at zero; terms with the centroid go into the constant.
             agreement = max(total(along), SHORTEST)
-            factor = min(kept + book.stretch * max(norm - kept, f32(0)), f32(4) * kept) / agreement
+            factor = min(norm, f32(4) * kept) / agreement
             high = (reinterpret(f32(-2) * factor) + 0x8000) & -0x10000
             factor = f32(-0.5) * reinterpret(i32(high))
             error = np.sqrt(max(norm + factor * (factor * total(squares) - f32(2) * agreement), f32(0)))

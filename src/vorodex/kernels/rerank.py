@@ -9,7 +9,7 @@ from vorodex.simd.compiler import inline, routine
 from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, view
 from vorodex.simd.vector import LANES, append, bits, dot4, lane_numbers, load, splat, total
 
-AHEAD_BYTES = 1 << 14
+AHEAD_BYTES = 6144
 VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
 READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
 
@@ -95,7 +95,7 @@ def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
 def tighten(best: Best) -> None:
     """Lower the limit to what the candidates so far allow, and drop those beyond it."""
     if best.wanted:
-        best.limit = min(best.limit, cut(best.highs, best.size, best.wanted, best.leeway, 0))
+        best.limit = min(best.limit, cut(best.highs, best.size, best.wanted, best.leeway))
     end = 0
     for i in range(0, best.size, LANES):
         lows, highs, rows = load(best.lows, i), load(best.highs, i), load(best.rows, i)
@@ -110,8 +110,10 @@ def tighten(best: Best) -> None:
 def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> None:
     """Score `count` rows and keep those that may win."""
     coded, header = given(store.base.coded), query.header
-    lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, 24)
+    lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, count)
     best.scored += count
+    for i in range(count if coded and lead < count < 4 * lead else 0):  # starts all page walks at once
+        prefetch(address(part_of(store, rows[i]).coded, place_of(store, rows[i])), 0)
     for i in range(-lead, count):
         if i + lead < count:
             part = part_of(store, rows[i + lead])
@@ -157,10 +159,14 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
 def settle(store: Store, query: Query, best: Best) -> None:
     """Give the candidates their exact scores."""
     for i in range(best.size):  # the first lines start all page walks at once; the CPU follows on by itself
-        prefetch(address(part_of(store, best.rows[i]).originals, place_of(store, best.rows[i])), 0)
+        part, place = part_of(store, best.rows[i]), place_of(store, best.rows[i])
+        prefetch(address(part.originals, place), 0)
+        prefetch(part.ids, place)
     for i in range(best.size):
         if i + 1 < best.size:
             prefetch_row(part_of(store, best.rows[i + 1]).originals, place_of(store, best.rows[i + 1]))
         if best.lows[i] != best.highs[i]:
             best.lows[i] = best.highs[i] = exact_score(store, best.rows[i], query, best)
+    if best.wanted:  # an exact score may lie above its interval, and the old limit would leave too few
+        best.limit = INFINITY
     tighten(best)

@@ -201,7 +201,7 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     leeway = effort.leeway * index.radius * (query.length if query.by_product else index.radius)
     if not leeway > 0:
         leeway = INFINITY
-    upto = cut(scores, groups.count, effort.groups * boost, leeway, 0)
+    upto = rough_cut(scores, groups.count, effort.groups * boost, leeway, work.spare)
     probes = sift(scores, work.counting, groups.count, -INFINITY, upto, work.probe_scores, work.probes)
     trace_capacity, best.trace_capacity = best.trace_capacity, 0  # the router is small, and is verified whole
     _start(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
@@ -211,7 +211,7 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     best.trace_capacity = trace_capacity
     for i in range(best.size):
         best.highs[i] = f32(0.5) * (best.lows[i] + best.highs[i])
-    upto = cut(best.highs, best.size, best.wanted, leeway, 0)
+    upto = cut(best.highs, best.size, best.wanted, leeway)
     return sift(best.highs, best.rows, best.size, -INFINITY, upto, work.probe_scores, work.probes)
 
 

@@ -205,6 +205,11 @@ def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
 
 
 @intrinsic
+def root(_: Any, vector: Any) -> Any:
+    return _emits(FLOATS(vector), lambda builder, kind, value: call(builder, "llvm.sqrt.v16f32", kind, value))
+
+
+@intrinsic
 def bits(_: Any, mask: Any) -> Any:
     return _emits(types.intp(mask), lambda builder, kind, value: mask_bits(builder, value))
 
@@ -278,6 +283,7 @@ for _function, _integer, _floating in (
     (operator.iadd, _B.add, _B.fadd),
     (operator.sub, _B.sub, _B.fsub),
     (operator.mul, _B.mul, _B.fmul),
+    (operator.truediv, _B.sdiv, _B.fdiv),
     (operator.and_, _B.and_, None),
     (operator.or_, _B.or_, None),
     (operator.lshift, _B.shl, None),
