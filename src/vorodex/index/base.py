@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from vorodex.index import lists
-from vorodex.index.partition import Partition, bulk_router, learn, train_centroids
+from vorodex.index.centroids import Assigner, Centroids, train
+from vorodex.index.partition import Partition, learn
 from vorodex.index.parts import byte_copy, gather_into
 from vorodex.index.settings import Settings
 from vorodex.progress import progress
@@ -67,19 +68,19 @@ def build(
     )
     if count:
         held_out[rng.choice(len(x), min(TRIAL_ROWS, len(x) // 4, max(len(x) - count, 0)), replace=False)] = True
+        by_product, seen = settings.metric == "ip", np.flatnonzero(~held_out)
         if given is None:
             with progress("Training lists", 1, verbose) as advance:
-                seen = np.flatnonzero(~held_out)
-                centroids, hints = train_centroids(
-                    rows, hashes, seen, count, rng, threads, advance, bool(settings.nlist)
+                centroids, hints = train(
+                    rows, hashes, seen, count, by_product, rng, threads, advance, bool(settings.nlist)
                 )
         else:
-            centroids, hints = to_floats(frame.rows(given).replace(centre=None)), None
+            centroids, hints = Centroids.plain(to_floats(frame.rows(given).replace(centre=None))), None
         with progress("Assigning rows", 1, verbose) as advance:
-            router = bulk_router(centroids, rows, threads)
-            numbers, losses = lists.route(rows, router, centroids, settings.most_lists(), hints, advance)
-        partition = learn(centroids, rows, numbers[:, 0], frame, settings.metric == "ip", rng, threads)
-        fitted = _measure(numbers, losses, held_out, settings, partition)
+            assigner = Assigner(centroids, rows, threads)
+            numbers, losses = assigner.assign(rows, settings.most_lists(), threads, hints, advance)
+        partition, radius = learn(centroids, rows, numbers[:, 0], frame, by_product, rng, threads)
+        fitted = _measure(numbers, losses, held_out, settings, partition)._replace(radius=radius)
         order, crowds = lists.arrange(numbers[:, 0], lists.find_crowds(x, hashes))
         numbers = numbers[order]
         homes = numbers[:, 0].astype(np.min_scalar_type(partition.count))
@@ -112,4 +113,4 @@ def _measure(
         lists.drop_spills(numbers, losses, most_loss)
     error = float((losses[held_out] if held_out.any() else losses)[:, 0].mean(dtype=np.float64))
     entries = float(np.count_nonzero(numbers >= 0) / len(numbers))
-    return Fitted(error, float(np.median(losses[::step, 0])) ** 0.5, most_loss, entries)
+    return Fitted(error, 0, most_loss, entries)

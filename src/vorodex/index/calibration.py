@@ -187,4 +187,4 @@ def dials_for_nprobe(snapshot: Snapshot, nprobe: int, threads: int) -> Dials:
     margin = (
         2 * MARGINS[-1] if usual == EVERY_ROW else max(usual.margin, 0.6) * max(1, nprobe / max(usual.lists, 1)) ** 0.4
     )
-    return Dials(nprobe, margin, True, nprobe, cost)
+    return Dials(nprobe, margin + 4 * nprobe / partition.count, True, nprobe, cost)

@@ -104,11 +104,9 @@ def with_lists(old: Snapshot, threads: int, verbose: bool) -> Snapshot:
         return old
     start, stop = old.listed - old.split, old.count - old.split
     rows = picked(old.tail.part.originals, np.arange(start, stop))
-    router = partition.router(old.generation.sample, threads)
+    assigner = partition.assigner(shared.sample, threads)
     with progress("Assigning rows", 1, verbose) as advance:
-        numbers, losses = lists.route(
-            rows, router, partition.learnt.centroids, old.tail.numbers.shape[1], None, advance
-        )
+        numbers, losses = assigner.assign(rows, old.tail.numbers.shape[1], threads, None, advance)
     lists.drop_spills(numbers, losses, shared.fitted.most_loss)
     old.tail.numbers[start:stop] = numbers
     unit = max(shared.fitted.error, 1e-30)

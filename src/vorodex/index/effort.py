@@ -8,7 +8,6 @@ from vorodex.kernels.search import Effort, Filter
 
 NO_FILTER = Filter(share=1.0)
 LEEWAY = 0.1  # of a typical squared residual: keeps a query that sits on a centroid from trusting that list alone
-PRODUCT_LEEWAY = 1.0
 
 
 class Dials(NamedTuple):
@@ -37,13 +36,12 @@ def effort_for(
         dials = EVERY_ROW
     noise, flat = (partition.projection.count**-0.5 if partition else 1.0), shared.settings.kind == "flat"
     groups = math.inf if flat or among.lists is not None else 1 + (7 if dials.fixed else 4) * math.sqrt(dials.probes)
-    leeway = PRODUCT_LEEWAY if shared.settings.metric == "ip" else LEEWAY
     limit = radius / shared.unscale**2 / shared.halve
     return Effort(
         k=k,
         limit=limit + 1e-6 * abs(limit) if abs(limit) < 3e38 else math.copysign(math.inf, limit),
         probes=dials.probes,
-        leeway=math.inf if dials.fixed else leeway,
+        leeway=math.inf if dials.fixed else LEEWAY,
         groups=groups,
         margin=min(dials.margin * noise, 1.0),
         route_margin=min(4 * noise if flat else max(dials.margin - 1.5, 0) * noise, 1.0),

@@ -43,7 +43,7 @@ class Settings(NamedTuple):
     def entries_per_row(self, entry_bytes: float) -> float:
         """As many as keep the index within 1.4x float32 rows, or 1.5x short ones; never fewer than 1.5."""
         raw = 4 * self.dim
-        room = (0.36 if self.dim > 128 else 0.46) * raw - coded_size(self.dim) - 8
+        room = (0.35 if self.dim > 128 else 0.46) * raw - coded_size(self.dim) - 8
         return min(max(room / entry_bytes, 1.5), 2.8)
 
 

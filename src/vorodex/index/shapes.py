@@ -48,6 +48,8 @@ def check_shapes(
             "starts": (base.starts, (lists + 1,)),
             "homes": (base.homes, (count,)),
             "centroids": (learnt.centroids, (lists, width)),
+            "lifted_centroids": (learnt.lifted_centroids, (lists * bool(len(learnt.lifted_centroids)), width + 16)),
+            "biases": (learnt.biases, (lists,)),
             "coded_centroids": (learnt.coded_centroids, (lists + spare, coded_size(dim))),
             "projected": (learnt.projected, (lists, dims)),
             "projection": (learnt.projection, (padded(dims) // 16, width // 4, 16, 4)),

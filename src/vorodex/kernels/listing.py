@@ -19,7 +19,8 @@ class Codebook(Struct):
     centroids: Floats  # padded
     projected: Floats  # the same, centred and projected
     projection: Matrix
-    by_product: int
+    biases: Floats  # given for inner products: what routing adds to each centroid's score, and entries take off again
+    own_biases: Floats  # if given, the same for the rows being entered
 
 
 @kernel
@@ -130,7 +131,7 @@ def write_entries(
                 decoded = to_floats(levels) - 1.5
                 along, squares = fma(decoded, values, along), fma(decoded, decoded, squares)
                 with_centre = fma(decoded, load(centre, word * LANES), with_centre)
-            # Stretched so that a query equal to the row is estimated at zero; terms with the centroid go into the constant.
+            # Stretched so that a query equal to the row is estimated at zero.
             agreement = max(total(along), SHORTEST)
             factor = min(norm, f32(4) * kept) / agreement
             high = (reinterpret(f32(-2) * factor) + 0x8000) & -0x10000
@@ -138,4 +139,7 @@ def write_entries(
             error = np.sqrt(max(norm + factor * (factor * total(squares) - f32(2) * agreement), f32(0)))
             lane[(words + 2) * LANES] = names[i]
             lane[(words + 1) * LANES] = high | (reinterpret(error) + 0xFFFF) >> 16
-            view(lane, f32)[words * LANES] = f32(0) if book.by_product else norm + f32(2) * factor * total(with_centre)
+            constant = norm + f32(2) * factor * total(with_centre)
+            if given(book.biases):
+                constant = (book.own_biases[i] if given(book.own_biases) else f32(0)) - book.biases[number]
+            view(lane, f32)[words * LANES] = constant

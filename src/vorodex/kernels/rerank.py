@@ -18,6 +18,7 @@ class Part(Struct):
     originals: Rows
     coded: Rows  # if not given, candidates are ranked exactly at once
     ids: Longs
+    biases: Floats  # if given, added to scores, times the query's length
     removals: Ints  # for each row, the version that removed it, or 0
 
 
@@ -87,8 +88,9 @@ def removed(store: Store, row: int) -> bool:
 @inline
 def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
     log_read(best, row, READ_ORIGINAL)
-    originals = part_of(store, row).originals
-    return score_row(query.values, originals, place_of(store, row), query.by_product != 0, query.row)
+    part = part_of(store, row)
+    found = score_row(query.values, part.originals, place_of(store, row), query.by_product != 0, query.row)
+    return found + part.biases[row] * query.length if given(part.biases) else found
 
 
 @routine
@@ -131,6 +133,7 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
             norms, error = own[NORM] + header[NORM], f32(2) * (own[ERROR] * own[ERROR] + header[ERROR] * header[ERROR])
             if query.by_product:
                 length = np.sqrt(own[NORM])
+                middle += store.base.biases[row] * query.length if given(store.base.biases) else f32(0)
                 doubt = f32(2) * query.confidence * (query.length * own[ERROR] + length * header[ERROR])
                 doubt += f32(1e-6) * length * query.length
             else:

@@ -26,6 +26,7 @@ KINDS = {np.dtype(name): kind for kind, name in enumerate(("float32", "float16",
 # A coded row starts with three floats, then has a byte for each value: 128 + round(value / step).
 STEP, NORM, ERROR = range(3)  # NORM is the decoded row's squared length, ERROR its distance from the original
 HEADER = 12
+LIFT = f32(1.5 / 4)  # the weight of a log-length against a direction, shared by 16 lanes
 SIGNED_LIMIT = CPU.signed_limit
 BYTE_OFFSET = 128 - CPU.unsigned_shift  # what `dot4` sees in a byte that stands for zero
 
@@ -43,6 +44,7 @@ class Rows(Struct):
     origin: Doubles  # taken off float64 values before they are narrowed
     scale: float
     unit: int  # whether rows are brought to length 1
+    lifted: int  # if not 0, the stored `dim`: the row reads as its direction, then a vector of its log-length
     centre: Floats  # taken off before coding
     recentre: int  # whether `centre` is already off, and must be put back to find a row's direction
 
@@ -66,7 +68,7 @@ def prefetch_row(rows: Rows, i: int) -> None:
 
 @routine
 def read_row(rows: Rows, i: int, out: Floats) -> None:
-    source, kind, dim, scale = address(rows, i), rows.kind, rows.dim, rows.scale
+    source, kind, dim, scale = address(rows, i), rows.kind, rows.lifted if rows.lifted else rows.dim, rows.scale
     for j in range(0, dim, LANES):
         if kind == FLOAT32:
             values = load_numbers(view(source, f32), j, dim - j)
@@ -80,7 +82,9 @@ def read_row(rows: Rows, i: int, out: Floats) -> None:
             doubles = load_numbers(view(source, np.float64), j, dim - j)
             values = to_floats(doubles - load_numbers(rows.origin, j, dim - j))
         store(out, j, values * scale)
-    if rows.unit:
+    if rows.lifted:
+        store(out, rows.width - LANES, splat(LIFT * np.log(max(normalise(out, dim), f32(1e-15)))))
+    elif rows.unit:
         if rows.recentre:
             add_scaled(out, out, f32(1), rows.centre, dim)
         normalise(out, dim)

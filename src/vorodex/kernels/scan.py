@@ -47,6 +47,7 @@ class Visit(Struct):
     query: SignedBytes
     step: float
     total: int
+    weight: float  # of the constants: 1, or for inner products the query's length
     zeros: Bytes
 
 
@@ -84,7 +85,7 @@ def block_products(block: Bytes, step: int, words: int, query: SignedBytes, ahea
 def scan(lists: Lists, visit: Visit, count: int, bounds: Floats) -> None:
     """A likely lower bound on the score of each entry of `count` blocks; infinite where there is none."""
     words, query, step, blocks = lists.words, visit.query, visit.step, visit.blocks
-    lead = AHEAD_BYTES // lists.size + 1
+    weight, lead = splat(visit.weight), AHEAD_BYTES // lists.size + 1
     for i in range(min(lead, count)):
         for j in range(0, lists.size - LINE, LINE):
             prefetch(bytes_at(blocks[i]), j)
@@ -95,5 +96,5 @@ def scan(lists: Lists, visit: Visit, count: int, bounds: Floats) -> None:
         prefetch(ahead, words * LINE)
         prefetch(ahead, words * LINE + LINE)
         constants, halves = load(view(block, f32), words * LANES), load(view(block, i32), words * LANES + LANES)
-        estimates = fma(reinterpret(halves & -0x10000), products, constants + visit.bases[i])
+        estimates = fma(reinterpret(halves & -0x10000), products, fma(constants, weight, splat(visit.bases[i])))
         store(bounds, i * LANES, fma(reinterpret(halves << 16), splat(-visit.doubts[i]), estimates))

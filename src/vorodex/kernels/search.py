@@ -5,7 +5,7 @@ The centroids are themselves kept in coded lists, under a few groups, so routing
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, add_scaled, f32, i32, inner
+from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, f32, i32, inner
 from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, log_read, part_of, place_of, removed, rerank, settle
 from vorodex.kernels.rows import ERROR, NORM, SIGNED_LIMIT, STEP, Rows, prefetch_row, quantise, read_row, usable
 from vorodex.kernels.scan import LINE, Lists, Matrix, Visit, multiply, scan
@@ -34,7 +34,7 @@ class Searchable(Struct):
     centroids: Level
     projection: Matrix
     groups: Matrix  # the projections of the points that the centroids are listed under
-    group_norms: Floats
+    group_norms: Floats  # for inner products, their biases
     radius: float  # the typical length of a residual
     unscale: float  # brings a score to the user's units, applied twice so that it cannot overflow
     halve: float
@@ -197,7 +197,7 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     multiply(groups, visit.query, visit.total, f32(-2) * visit.step, scores)
     own = (f32(0) if query.by_product else query.header[NORM]) - f32(2) * blur * query.length
     for i in range(0, groups.count, LANES):
-        store(scores, i, load(scores, i) + load(index.group_norms, i) + own)
+        store(scores, i, load(scores, i) + load(index.group_norms, i) * visit.weight + own)
     leeway = effort.leeway * index.radius * (query.length if query.by_product else index.radius)
     if not leeway > 0:
         leeway = INFINITY
@@ -227,7 +227,7 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
         header, boost = work.projected_header, f32(1)
         multiply(index.projection, query.codes, query.total, query.header[STEP], work.projected)
         visit.total = quantise(work.projected, index.projection.count, SIGNED_LIMIT, 0, visit.query, header)
-        visit.step = header[STEP]
+        visit.step, visit.weight = header[STEP], max(query.length, SHORTEST) if query.by_product else f32(1)
         blur = effort.confidence * (header[ERROR] + query.header[ERROR])
         while not unlisted and boost < MOST_BOOST:
             probes = _route(index, work, effort, boost, blur)

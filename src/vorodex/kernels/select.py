@@ -7,7 +7,6 @@ from vorodex.simd.compiler import inline, routine
 from vorodex.simd.memory import Floats, Ints
 from vorodex.simd.vector import LANES, append, bits, count, greatest, least, load, root, splat, store, to_floats, where
 
-
 FEW = 96  # scores; ranking so few against each other is faster than searching for a cut, as it never branches
 
 
@@ -33,7 +32,7 @@ def cut(scores: Floats, size: int, wanted: float, leeway: float) -> float:
     """The least t with `wanted` scores at or below it; infinite if there is none. Overwrites 16 places after them.
 
     With a finite `leeway`, a score that trails the best is worth less: the count at or below t is first
-    multiplied by (1 + (t - best) / (best + leeway)) ** 4.
+    multiplied by (1 + (t - best) / (|best| + leeway)) ** 4.
     """
     store(scores, size, splat(INFINITY))
     lows, highs, above = splat(INFINITY), splat(-INFINITY), 0
@@ -42,7 +41,7 @@ def cut(scores: Floats, size: int, wanted: float, leeway: float) -> float:
         real = block < INFINITY
         lows, highs, above = min(block, lows), max(where(real, block, -INFINITY), highs), above + count(real)
     best, high = least(lows), greatest(highs)
-    unit = max(best, f32(0)) + leeway
+    unit = abs(best) + leeway
     if size <= FEW or not above:
         return _cut_by_ranks(scores, size if above else 0, wanted, best, unit)
     enough = best + unit * (np.sqrt(np.sqrt(wanted / f32(above))) - f32(1))
