@@ -218,7 +218,8 @@ class Scann(Peer):
         forms = [plain, plain | {"block": 2, "pca": 192}] if dim > 256 else [plain]
         if dim > 512 and len(data.rows) > SMALL:
             del forms[0]  # takes minutes to build, and already loses to the projected form at 384 dimensions
-        return [*forms, *(form | {"soar": 0} for form in forms)] if data.metric == "l2" else forms
+        # Its own L2 mode has no SOAR, and fails to build with a projection.
+        return [*forms, plain | {"soar": 0}] if data.metric == "l2" else forms
 
     def build(self) -> None:
         rows, settings, l2 = self.data.rows, self.settings, self.data.metric == "l2"
