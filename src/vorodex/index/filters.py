@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from vorodex.index import changes
 from vorodex.index.calibration import (
     MOST_K,
     Examiner,
@@ -15,6 +16,7 @@ from vorodex.index.calibration import (
     dials_for_recall,
     level_of,
     row_bytes,
+    trial_of,
 )
 from vorodex.index.effort import EVERY_ROW, Dials, effort_for
 from vorodex.index.ids import as_ids
@@ -25,6 +27,9 @@ from vorodex.simd.vector import LANES
 WORTH_CALIBRATING = 4e9  # bytes read on one filter's account: about what calibrating it reads
 FILTER_TRIALS = 500
 MOST_WIDENED_K = 512
+# A narrow prepared filter gets an index of its matches, once ranking them all has cost about as much as building it.
+OWN_INDEX_AFTER = 2000  # queries without a write between them
+OWN_INDEX_ROWS, OWN_INDEX_SHARE = 256, 0.04  # the fewest matches, and the most
 RECENT_FILTERS, RECENT_BYTES = 4096, 1 << 26
 
 
@@ -45,6 +50,12 @@ class Matches:
         """Also fit for a scan."""
         return self.listed.replace(rows=np.packbits(self._mask(), bitorder="little"))
 
+    @cached_property
+    def bare(self) -> float:
+        """The share of rows in long runs without a match. Rows lie in list order, so queries there find few."""
+        gaps = np.diff(self.rows, prepend=np.int32(0), append=np.int32(self.count))
+        return float(gaps[gaps > 8 / self.share].sum() / self.count)
+
     def routed(self, snapshot: Snapshot) -> Filter:
         """Also keeps the router to the lists that hold a match."""
         base, mask = snapshot.base, self._mask()
@@ -63,6 +74,15 @@ class Matches:
         return mask
 
 
+class Use:
+    """What is settled about one filter on one snapshot."""
+
+    def __init__(self, token: object, patience: float) -> None:
+        self.token, self.patience = token, patience  # the queries to come before it gets an index of its own
+        self.efforts: dict[Any, Effort] = {}  # by a search's arguments
+        self.own: Snapshot | None = None
+
+
 class Selection:
     """A filter prepared by `Index.select`. It always reflects the index as it is when a search uses it."""
 
@@ -73,18 +93,33 @@ class Selection:
         self._spent = math.inf if prepared else 0.0
         self._matches: Matches | None = None
         self._levels: tuple[object, int, dict[tuple[int, float], Dials]] = (None, 0, {})
-        self._settled: tuple[object, dict[Hashable, Effort]] = (None, {})
+        self._patience = OWN_INDEX_AFTER if prepared else math.inf
+        self._use = Use(None, 0)
 
     def __repr__(self) -> str:
         among = "" if self._among is None else f", among {len(self._among):,} ids"
         return f"Selection(where={self._where!r}{among})"
 
-    def efforts(self, snapshot: Snapshot) -> dict[Any, Effort]:
-        """Those that are settled for this snapshot, by a search's arguments."""
-        token, efforts = self._settled
-        if token is not snapshot.token:
-            self._settled = token, efforts = snapshot.token, {}
-        return efforts
+    def use(self, snapshot: Snapshot) -> Use:
+        use = self._use
+        if use.token is not snapshot.token:
+            self._use = use = Use(snapshot.token, self._patience)
+        return use
+
+    def own_index(self, snapshot: Snapshot, queries: int, threads: int) -> Snapshot | None:
+        """An index of the matches alone, if it is due after these queries. It is calibrated on all of the rows."""
+        use = self.use(snapshot)
+        use.patience -= queries
+        if use.patience < 0:
+            use.patience, rows, shared = math.inf, self.live_rows(snapshot), snapshot.generation
+            if shared.partition and OWN_INDEX_ROWS <= len(rows) <= OWN_INDEX_SHARE * snapshot.live:
+                x, settings, trial = snapshot.take("originals", rows), shared.settings, trial_of(snapshot)
+                settings = settings._replace(nlist=settings._replace(nlist=None).list_count(len(x)) or len(x) // 32)
+                hashes, ids = shared.frame.without_origin().survey(x, threads), snapshot.take("ids", rows)
+                own = changes.built(x, hashes, ids, None, shared.frame, settings, None, 0, threads, False)
+                others = trial.queries[~np.isin(trial.own, rows)]
+                use.own = own.but(tuning=others if len(others) else None)
+        return use.own
 
     def matches(self, snapshot: Snapshot) -> Matches:
         known = self._matches
@@ -132,14 +167,14 @@ class Selection:
             dials, among = EVERY_ROW, matches.listed
         elif nprobe:
             among = matches.marked
-        elif self._spent + queries * every_match / 8 > WORTH_CALIBRATING:
+        elif self._spent + queries * every_match * max(matches.bare, 1 / 8) > WORTH_CALIBRATING:
             among = matches.routed(snapshot)
             dials = self._calibrated(snapshot, among, k, recall, threads)
         else:
             # Where matches are common near the query, its nearest k are among its nearest `wide` rows of all.
             wide = 1 << math.ceil(math.log2(2 * k / matches.share))
             dials = dials_for_recall(snapshot, wide, recall, threads) if wide <= MOST_WIDENED_K else EVERY_ROW
-            self._spent += queries * every_match / (1 if dials == EVERY_ROW else 8)
+            self._spent += queries * every_match * (1 if dials == EVERY_ROW else max(matches.bare, 1 / 8))
             among = matches.listed if dials == EVERY_ROW else matches.marked
             # A flat search meets whole lists, where the share of matches says less about the nearest rows.
             common = 0.7 * matches.share if snapshot.generation.settings.kind == "flat" else 0.8 * k / wide
@@ -182,7 +217,7 @@ class RecentFilters:
         return selection
 
 
-def _key(where: Any) -> Hashable:
+def _key(where: Any) -> Any:
     if type(where) is not dict and not isinstance(where, Mapping):
         return id(where)  # an expression cannot change, and its selection keeps it alive
     # With types, since 1 == True but only one of them fits a column.

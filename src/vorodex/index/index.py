@@ -121,7 +121,12 @@ class Index:
             if isinstance(where, (list, tuple)):
                 return self._search_each(queries, k, Level.of(recall, nprobe, exact), where, among, threads)
             selection = self._recent.selection(where, among, snapshot)
-            efforts = selection.efforts(snapshot)
+            use = selection.use(snapshot)
+            use.patience -= 1
+            if use.own and nprobe is None:
+                snapshot, selection, efforts = use.own, None, use.own.efforts
+            else:
+                efforts = use.efforts if use.patience >= 0 or nprobe else {}
         try:
             effort = efforts.get(key)
         except TypeError:  # the checks below name the argument

@@ -92,10 +92,12 @@ def search(
 ) -> Hits:
     """Leaves the effort under `key`, where the next single query finds it."""
     matrix, single = as_queries(queries, snapshot)
+    if selection and not level.nprobe and (own := selection.own_index(snapshot, len(matrix), threads)):
+        snapshot, selection = own, None
     named = snapshot.base.ids.dtype != object
     effort, settled = _effort(snapshot, k, level, selection, len(matrix), threads, named)
     if k <= MOST_K and not (effort.exhaustive and _is_long_scan(snapshot, effort, threads)):
-        efforts = selection.efforts(snapshot) if selection else snapshot.efforts
+        efforts = selection.use(snapshot).efforts if selection else snapshot.efforts
         if settled and len(efforts) < MOST_EFFORTS:
             efforts[key] = effort
         if hits := quick_search(snapshot, effort, queries):

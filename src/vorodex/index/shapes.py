@@ -1,6 +1,6 @@
 """Kernels check no bounds, so loaded arrays must fit together even if their checksums pass."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,7 +18,7 @@ def check_shapes(
     frame: Frame,
     base: Base,
     learnt: Learnt | None,
-    tail: list[Mapping[str, np.ndarray]],
+    tail: Sequence[Mapping[str, np.ndarray]],
     crowds: np.ndarray,
     removed: np.ndarray,
     listed: int,

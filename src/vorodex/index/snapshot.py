@@ -51,7 +51,6 @@ class Generation:
         self.halve = 1.0 if settings.metric == "l2" else 0.5
         self.unscale = 1.0 if frame.unit else 1 / frame.scale
 
-    @cached_property
     def sample(self) -> Rows:
         """Some rows of the base, evenly spread."""
         rows = np.arange(0, len(self.removals), -(-len(self.removals) // 512))

@@ -114,6 +114,8 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
     coded, header = given(store.base.coded), query.header
     lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, count)
     best.scored += count
+    room = int(min(f32(3) * best.wanted + f32(32), f32(best.capacity))) if best.wanted else best.capacity
+    due = 2 * best.size + room  # an early limit spares most of a long run of rows the search for repeats
     for i in range(count if coded and lead < count < 4 * lead else 0):  # starts all page walks at once
         prefetch(address(part_of(store, rows[i]).coded, place_of(store, rows[i])), 0)
     for i in range(-lead, count):
@@ -155,6 +157,9 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
             tighten(best)
             if 2 * best.size > best.capacity:
                 best.overflowed, best.size = 1, 0
+        elif best.size == due:
+            tighten(best)
+            due = 2 * best.size + room
     tighten(best)
 
 
