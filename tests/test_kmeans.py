@@ -201,6 +201,21 @@ def test_balance_caps_the_sizes(balance):
         assert capped.inertia_ < 1.02 * free.inertia_
 
 
+def test_balance_divides_a_tight_clump_rather_than_scatter_it():
+    x = clumpy(20_000, 32)
+    x[:1500] = x[0] + 0.05 * x[:1500]
+    capped = KMeans(200, balance=1.5, random_state=0).fit(x)
+    assert np.square(x[:1500] - capped.cluster_centers_[capped.labels_[:1500]]).sum(1).mean() < 1
+
+
+@pytest.mark.parametrize("dim", [2, 32])
+def test_a_rare_far_row_keeps_its_centroid(dim):
+    x = clumpy(60_000, dim)
+    x[77] *= 10_000
+    labels = KMeans(100, batch_size=500, epochs=4, random_state=0).fit(x).labels_
+    assert np.count_nonzero(labels == labels[77]) == 1
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("copies", [4000, 5000])
 def test_balance_spreads_copies_of_one_row(copies):

@@ -17,7 +17,8 @@ from vorodex.rows import checks
 
 UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "KI": 2**10, "MI": 2**20, "GI": 2**30, "TI": 2**40}
 SHARE = 0.35  # of the rows' size in float32
-ROW_BYTES, WEIGHT_BYTES = 24, 16  # a hash, a place in the shuffle and two labels
+ROW_BYTES = 24  # a hash, a place in the shuffle and two labels
+WEIGHT_BYTES, BALANCE_BYTES = 16, 128
 CLUSTER_BYTES = 20  # per dimension: three running rows, the seed and the panels
 THREAD_BYTES = 3 << 20
 SMALL = 32 << 20  # not worth saving
@@ -30,7 +31,7 @@ class Budget(NamedTuple):
     batch_rows: int = checks.MAX_ROWS  # the most that fit
 
     @classmethod
-    def of(cls, x: np.ndarray, k: int, weighted: bool, threads: int, memory: int | None) -> "Budget":
+    def of(cls, x: np.ndarray, k: int, weighted: bool, balanced: bool, threads: int, memory: int | None) -> "Budget":
         count, dim = x.shape
         fixed = count * (ROW_BYTES + WEIGHT_BYTES * weighted) + k * padded(dim) * CLUSTER_BYTES
         kept = fixed + count * coded_size(dim)
@@ -39,7 +40,7 @@ class Budget(NamedTuple):
         if memory is None and not spill:
             return cls(keep)
         # A batch is held three times over while it is put in order, and may be half as large again as planned.
-        fixed += 8 * count + threads * THREAD_BYTES
+        fixed += (8 + BALANCE_BYTES * balanced) * count + threads * THREAD_BYTES
         per_row = 1.5 * (3 * max(coded_size(dim), dim * x.itemsize) + 48)
         least = fixed + math.ceil(min(count, max(k, FEWEST_BATCH_ROWS)) * per_row)
         if memory is not None and memory < least:

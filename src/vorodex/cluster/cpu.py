@@ -106,7 +106,8 @@ class CpuBackend:
         self._steps += 1
         if self._steps & (self._steps - 1) == 0 or self._steps % 256 == 0:
             # Not told the previous centroids: with them one panel soon looks enough, and rows stop moving.
-            self.router.calibrate(batch, 0, batch.count, None, self.plan.tolerance)
+            # The first batches meet seeds, among which the very nearest is hard to find and matters little.
+            self.router.calibrate(batch, 0, batch.count, None, self.plan.tolerance * (1 + 4 / self._steps**2))
         found, distances = self.router.nearest(batch, 0, batch.count, 2, previous)
         if self.router.coded and _too_coarse(batch, distances[:, 0]):
             self._route(coded=False)

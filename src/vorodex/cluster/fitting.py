@@ -74,8 +74,9 @@ def fit(
     with closing(feed):
         backend = CpuBackend(state, feed, _picked_weights(weights, order), plan, threads)
         centroids, history = train(backend, plan, rng, advance, checkpoint)
-    labels = _unshuffled(backend.labels, order, rows.count)
-    return Fit(centroids, labels, history, None, state.counts / state.counts.sum())
+        labels = backend.labels
+        del backend  # it holds the coded rows
+    return Fit(centroids, _unshuffled(labels, order, rows.count), history, None, state.counts / state.counts.sum())
 
 
 def _picked_weights(weights: np.ndarray | None, order: np.ndarray) -> np.ndarray | None:

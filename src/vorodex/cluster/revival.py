@@ -16,6 +16,8 @@ from vorodex.cluster.settings import Plan
 
 FAINT = 0.1  # of the mean count
 SURE = 2.0  # times its cost that a dearer removal must gain: both are estimates from a few batches
+SPLITS_AT_ONCE = 256  # keeps the temporary arrays small
+EVICTION = 0.15  # of the mean error: the least that sending a row to a cluster with room is taken to cost
 NUDGE = 0.01  # of the typical distance from a row to its centroid
 
 
@@ -24,7 +26,7 @@ def revive(
 ) -> int:
     """Apply the plan's rule after a batch with this mean `error`. Returns how many centroids moved."""
     if plan.revival == "cost":
-        donors, moved = _by_cost(state, plan)
+        donors, moved = _by_cost(state, plan, error)
     elif plan.revival == "empty":
         donors, moved = _by_size(state, state.counts == 0, state.spreads > 0, rng)
     else:
@@ -39,7 +41,9 @@ def revive(
         lengths = np.linalg.norm(directions, axis=1, keepdims=True)
         state.split(donors, moved, directions * (NUDGE * math.sqrt(error) / np.where(lengths, lengths, 1)))
     else:
-        state.split(donors, moved, state.half_offsets(donors))
+        for start in range(0, len(moved), SPLITS_AT_ONCE):
+            some = slice(start, start + SPLITS_AT_ONCE)
+            state.split(donors[some], moved[some], state.half_offsets(donors[some]))
     return len(moved)
 
 
@@ -51,7 +55,7 @@ def _by_size(
     return donors, moved[: len(donors)]
 
 
-def _by_cost(state: Running, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
+def _by_cost(state: Running, plan: Plan, error: float) -> tuple[np.ndarray, np.ndarray]:
     """Pair the cheapest removals with the most gainful splits, for as long as the gain is the greater."""
     counts, rivals, gains = state.counts, state.rivals, 2 / math.pi * state.spreads * (state.counts > 0)
     costs = np.maximum(state.removal_costs, state.pass_costs.max(axis=0))
@@ -59,8 +63,8 @@ def _by_cost(state: Running, plan: Plan) -> tuple[np.ndarray, np.ndarray]:
     needs = np.where(costs <= low, costs, SURE * costs)  # the gain that a move must have
     if plan.balance < math.inf:
         cap = plan.balance * counts.mean()
-        # Rows above the cap would be sent to their runners-up, which a split spares them.
-        gains += costs * (1 - cap / np.maximum(counts, cap))
+        # A split spares the rows above the cap a move. In a large clump their runners-up are near, but full too.
+        gains += np.maximum(costs, EVICTION * error * counts) * (1 - cap / np.maximum(counts, cap))
         needs = np.where((counts + counts[rivals] <= cap) | (counts < FAINT * cap), costs, np.inf)
     cheap = needs < gains.max()
     # Two centroids that share a clump each look free to remove, but only one of them is.
