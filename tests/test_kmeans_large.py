@@ -104,7 +104,9 @@ def test_a_file_sorted_by_cluster_is_as_good_as_a_shuffled_one(tmp_path):
     x = clumpy(60_000, 64)
     expected = KMeans(100, random_state=0).fit(x)
     np.save(tmp_path / "x.npy", x[np.argsort(expected.labels_)])
-    model = KMeans(100, memory="8MB", threads=1, random_state=1).fit(np.load(tmp_path / "x.npy", mmap_mode="r"))
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    model, again = (KMeans(100, memory="8MB", threads=n, random_state=1).fit(mapped) for n in (1, 8))
+    assert (model.cluster_centers_ == again.cluster_centers_).all()
     assert model.inertia_ < 1.01 * expected.inertia_
 
 

@@ -14,6 +14,7 @@ import numpy as np
 from vorodex.kernels.floats import padded
 from vorodex.kernels.rows import coded_size
 from vorodex.rows import checks
+from vorodex.threads import MAX_THREADS
 
 UNITS = {"": 1, "K": 10**3, "M": 10**6, "G": 10**9, "T": 10**12, "KI": 2**10, "MI": 2**20, "GI": 2**30, "TI": 2**40}
 SHARE = 0.35  # of the rows' size in float32
@@ -29,9 +30,10 @@ class Budget(NamedTuple):
     keep: bool = True  # whether there is room for a coded copy of all rows
     spill: bool = False  # whether the rows must be read in order
     batch_rows: int = checks.MAX_ROWS  # the most that fit
+    threads: int = MAX_THREADS  # the most whose buffers fit
 
     @classmethod
-    def of(cls, x: np.ndarray, k: int, weighted: bool, balanced: bool, threads: int, memory: int | None) -> "Budget":
+    def of(cls, x: np.ndarray, k: int, weighted: bool, balanced: bool, memory: int | None) -> "Budget":
         count, dim = x.shape
         fixed = count * (ROW_BYTES + WEIGHT_BYTES * weighted) + k * padded(dim) * CLUSTER_BYTES
         kept = fixed + count * coded_size(dim)
@@ -40,7 +42,7 @@ class Budget(NamedTuple):
         if memory is None and not spill:
             return cls(keep)
         # A batch is held three times over while it is put in order, and may be half as large again as planned.
-        fixed += (8 + BALANCE_BYTES * balanced) * count + threads * THREAD_BYTES
+        fixed += (8 + BALANCE_BYTES * balanced) * count + THREAD_BYTES
         per_row = 1.5 * (3 * max(coded_size(dim), dim * x.itemsize) + 48)
         least = fixed + math.ceil(min(count, max(k, FEWEST_BATCH_ROWS)) * per_row)
         if memory is not None and memory < least:
@@ -49,7 +51,10 @@ class Budget(NamedTuple):
                 f"in {k:,} clusters, not {memory / 1e6:,.6g}MB"
             )
         room = max(memory or _machine_memory() / 4, least) - fixed
-        return cls(keep and count * coded_size(dim) < room / 4, spill, int(room / per_row))
+        # Threads get a fixed share, so that the batches, and with them the result, do not depend on their number.
+        more_threads = int((room - (least - fixed)) / 4 / THREAD_BYTES)
+        room -= more_threads * THREAD_BYTES
+        return cls(keep and count * coded_size(dim) < room / 4, spill, int(room / per_row), 1 + more_threads)
 
 
 def byte_count(name: str, value: Any) -> int:

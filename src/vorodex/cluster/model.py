@@ -35,9 +35,11 @@ class Model(NamedTuple):
 
 def fit_model(x: np.ndarray, weights: np.ndarray | None, options: Options, random_state: object) -> Model:
     """With fewer distinct rows than clusters, the centres are those rows, repeated."""
-    k, threads, dim = options.k, options.threads, x.shape[1]
+    k, dim = options.k, x.shape[1]
     counted = len(x) if weights is None else int(np.count_nonzero(weights))
-    budget = Budget.of(x, k, weights is not None, bool(options.balance), threads, options.memory)
+    budget = Budget.of(x, k, weights is not None, bool(options.balance), options.memory)
+    threads = min(options.threads, budget.threads)
+    options = options._replace(threads=threads)
     plan, frame = options.plan(counted, dim, budget), Frame.around(x, options.metric)
     init = _seeds(options.start(counted, dim), frame, k, threads)
     seed, hashes = int(checks.generator(random_state).integers(2**63)), frame.survey(x, threads)
