@@ -1,11 +1,12 @@
 """The commands and their options. Defaults and checks of settings are the library's."""
 
+import json
 import time
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, Typer
+from typer import Argument, BadParameter, Option, Typer
 
 import vorodex
 from vorodex.cli import outputs, terminal
@@ -22,6 +23,11 @@ app = Typer(
 Rows = Annotated[Path, Argument(metavar="FILE", help="Vectors: .npy, or ann-benchmarks HDF5 (its 'train' part).")]
 SavedIndex = Annotated[Path, Argument(metavar="INDEX", help="A folder written by 'vorodex build'.")]
 Threads = Annotated[int | None, Option(help="Threads to use. Default: all cores.")]
+Ids = Annotated[
+    Path | None, Option(help="A .npy file of integers or strings, or a .txt file with a string on each line.")
+]
+Attributes = Annotated[Path | None, Option(help="A table with a line for each row: .csv, .jsonl or .parquet.")]
+Where = Annotated[str | None, Option(help="""A filter in JSON, such as '{"lang": "en", "year": [2025, 2026]}'.""")]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
 
 
@@ -89,7 +95,8 @@ def build(
     output: Annotated[Path, Option("--output", "-o", help="Folder to save the index as, such as pages.vdx.")],
     metric: Annotated[str | None, Option(help="l2, cosine or ip. Default: the one the file names, else l2.")] = None,
     kind: Annotated[str | None, Option(help="fast (default) or flat.")] = None,
-    ids: Annotated[Path | None, Option(help="A .npy file of integers or strings. Default: row numbers.")] = None,
+    ids: Ids = None,
+    attributes: Attributes = None,
     nlist: Annotated[int | None, Option(help="Number of lists. Default: chosen from the data.")] = None,
     spill: Annotated[int | None, Option(help="The most lists that a row may be in, 1 to 3.")] = None,
     dtype: Annotated[str | None, Option(help="The type to keep the vectors in, such as float16.")] = None,
@@ -97,14 +104,14 @@ def build(
     seed: Seed = None,
 ) -> None:
     """Build an index of the rows of a file, and save it."""
-    from vorodex.rows.files import open_file, open_ids
+    from vorodex.rows.files import open_file
     from vorodex.storage import check_destination
 
     source = open_file(file)
     check_destination(output)
     outputs.check_folder_of(output)
-    settings = _given(metric=metric or source.metric, kind=kind, ids=ids and open_ids(ids), nlist=nlist, spill=spill)
-    settings |= _given(dtype=dtype, threads=threads, random_state=seed)
+    settings = _given(metric=metric or source.metric, kind=kind, nlist=nlist, spill=spill)
+    settings |= _given(dtype=dtype, threads=threads, random_state=seed) | _labels(ids, attributes)
     started = time.perf_counter()
     index = vorodex.Index.build(source.rows, verbose=terminal.shows_progress(), **settings)
     index.save(output)
@@ -119,6 +126,7 @@ def search(
     recall: Annotated[float | None, Option(help="Share of the true neighbours to find. Default: 0.95.")] = None,
     nprobe: Annotated[int | None, Option(help="Lists to scan, instead of --recall.")] = None,
     exact: Annotated[bool, Option("--exact", help="Compare with every row, instead of --recall.")] = False,
+    where: Where = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Write to .csv, or just the ids to .npy.")] = None,
     threads: Threads = None,
 ) -> None:
@@ -129,13 +137,84 @@ def search(
 
     source = open_file(file, "test")
     outputs.check_files([output], inputs=[path, file])
-    index = vorodex.Index.load(path, threads=threads, verbose=terminal.shows_progress())
-    if source.metric not in (None, index.metric):
-        warnings.warn(f"{file} names the metric {source.metric}, but the index uses {index.metric}", stacklevel=1)
-    hits = index.search(source.rows, k, recall=recall, nprobe=nprobe, exact=exact)
+    index = _load(path, threads)
+    _compare_metrics(file, source.metric, index)
+    hits = index.search(source.rows, k, recall=recall, nprobe=nprobe, exact=exact, where=_filter(where))
     query, place = found = np.nonzero(hits.found)
     columns = {"query": query, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
     outputs.deliver(Result(columns, hits.ids), output)
+
+
+@app.command()
+def add(
+    path: SavedIndex,
+    file: Rows,
+    ids: Ids = None,
+    attributes: Attributes = None,
+    replace: Annotated[bool, Option("--replace", help="Replace rows whose ids exist, instead of refusing.")] = False,
+    threads: Threads = None,
+) -> None:
+    """Add the rows of a file to a saved index."""
+    from vorodex.rows.files import open_file
+
+    if replace and not ids:
+        raise BadParameter("--replace needs --ids")
+    source, labels, index = open_file(file), _labels(ids, attributes), _load(path, threads)
+    _compare_metrics(file, source.metric, index)
+    before, numbered = len(index), (index.upsert if replace else index.add)(source.rows, **labels)
+    index.save(path)
+    facts: dict[str, object] = {"Added": f"{len(index) - before:,}"}
+    if replace:
+        facts["Replaced"] = f"{len(source.rows) + before - len(index):,}"
+    if numbered is not None and not ids:
+        facts["Ids"] = f"{numbered[0]} to {numbered[-1]}"
+    terminal.show_facts(facts | {"Rows": f"{len(index):,}"})
+
+
+@app.command()
+def remove(
+    path: SavedIndex,
+    names: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Ids of the rows to remove.")] = None,
+    ids: Ids = None,
+    where: Where = None,
+    threads: Threads = None,
+) -> None:
+    """Remove rows from a saved index, by id or by filter."""
+    from vorodex.rows.files import open_ids
+
+    if bool(names) + (ids is not None) + (where is not None) != 1:
+        raise BadParameter("name the rows in one way: by their ids, by --ids or by --where")
+    index = _load(path, threads)
+    if ids:
+        removed = index.remove(open_ids(ids))
+    elif names:
+        try:
+            typed = [index.id_type(name) for name in names]
+        except ValueError as error:
+            raise ValueError(f"the ids of this index are whole numbers: {error}") from None
+        removed = index.remove(typed)
+    else:
+        removed = index.remove(where=_filter(where))
+    if removed:
+        index.save(path)
+    terminal.show_facts({"Removed": f"{removed:,}", "Rows": f"{len(index):,}"})
+
+
+@app.command()
+def retrain(path: SavedIndex, threads: Threads = None) -> None:
+    """Build the lists of a saved index anew. Ids and attributes stay."""
+    index = _load(path, threads)
+    index.retrain()
+    index.save(path)
+    terminal.show_facts(_describe_index(index))
+
+
+@app.command()
+def check(path: SavedIndex) -> None:
+    """Verify all of a saved index against its checksums."""
+    index = _load(path)
+    index.verify()
+    terminal.say(f"{path} is whole: {len(index):,} rows, and every checksum passes.")
 
 
 @app.command()
@@ -153,7 +232,7 @@ def dedup(
 
     outputs.check_files([output], inputs=[path])
     if path.is_dir():
-        index = vorodex.Index.load(path, threads=threads, verbose=terminal.shows_progress())
+        index = _load(path, threads)
         if metric not in (None, index.metric):
             raise ValueError(f"--metric is {metric}, but the index was built with {index.metric}")
     else:
@@ -183,7 +262,8 @@ def info(
 
     facts: dict[str, object] = {}
     if path and path.is_dir():
-        facts = _describe_index(vorodex.Index.load(path))
+        index = _load(path)
+        facts = _describe_index(index) | _describe_health(index)
     elif path:
         source = open_file(path)
         facts = {"Rows": f"{len(source.rows):,}", "Dimensions": f"{source.rows.shape[1]:,}"}
@@ -193,6 +273,44 @@ def info(
 
 def _given(**settings: Any) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
+
+
+def _load(path: Path, threads: int | None = None) -> "vorodex.Index":
+    return vorodex.Index.load(path, threads=threads, verbose=terminal.shows_progress())
+
+
+def _labels(ids: Path | None, attributes: Path | None) -> dict[str, Any]:
+    from vorodex.rows.files import open_attributes, open_ids
+
+    return _given(ids=ids and open_ids(ids), attributes=attributes and open_attributes(attributes))
+
+
+def _filter(where: str | None) -> dict[str, Any] | None:
+    if where is None:
+        return None
+    advice = """--where must be a JSON object that names a column, such as '{"lang": "en"}'"""
+    try:
+        columns = json.loads(where)
+    except ValueError as error:
+        raise BadParameter(f"{advice}: {error}") from None
+    if not isinstance(columns, dict) or not columns:
+        raise BadParameter(f"{advice}, not {where}")
+    return columns
+
+
+def _compare_metrics(file: Path, metric: str | None, index: "vorodex.Index") -> None:
+    if metric not in (None, index.metric):
+        warnings.warn(f"{file} names the metric {metric}, but the index uses {index.metric}", stacklevel=1)
+
+
+def _describe_health(index: "vorodex.Index") -> dict[str, object]:
+    health = index.health()
+    return {
+        "Changes": f"{health.added:,} rows added and {health.removed:,} removed since the last build",
+        "Drift": f"{health.drift:.1%}",
+        "Recall": f"{health.recall:.3f} for a default search",
+        "Retraining": f"would pay: {health.reason}" if health.retrain else "not needed",
+    }
 
 
 def _describe_index(index: "vorodex.Index") -> dict[str, object]:

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -45,10 +45,36 @@ def open_file(path: str | os.PathLike[str], part: Part = "train") -> RowFile:
 
 
 def open_ids(path: str | os.PathLike[str]) -> np.ndarray:
-    """The array in a .npy file, for the index to accept or refuse as ids."""
-    if Path(path).suffix.lower() != ".npy":
-        raise ValueError(f"cannot read ids from {path}: it must be a file ending in .npy")
-    return _read(Path(path), "train").rows
+    """The array in a .npy file, or the lines of a .txt file, for the index to accept or refuse as ids."""
+    path = Path(path)
+    if path.suffix.lower() == ".txt":
+        try:
+            return np.array(path.read_text("utf-8-sig").removesuffix("\n").split("\n"), object)
+        except UnicodeDecodeError as error:
+            raise ValueError(f"{path} is not UTF-8 text: {error}") from None
+    if path.suffix.lower() != ".npy":
+        raise ValueError(f"cannot read ids from {path}: it must be a file ending in .npy or .txt")
+    return _read(path, "train").rows
+
+
+def open_attributes(path: str | os.PathLike[str]) -> Any:
+    """The pyarrow table in a file. In CSV, an empty cell is a missing value."""
+    from pyarrow import ArrowInvalid, csv, json, parquet
+
+    only_empty = csv.ConvertOptions(null_values=[""], strings_can_be_null=True)
+    # In a table of one column, an empty line is an empty cell.
+    lines = csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False)
+    readers: dict[str, Callable[[Any], Any]] = {
+        ".csv": lambda file: csv.read_csv(file, parse_options=lines, convert_options=only_empty),
+        ".jsonl": json.read_json,
+        ".parquet": lambda file: parquet.ParquetFile(file).read(),
+    }
+    if (reader := readers.get(Path(path).suffix.lower())) is None:
+        raise ValueError(f"cannot read attributes from {path}: it must be a file ending in {', '.join(readers)}")
+    try:
+        return reader(str(Path(path).resolve()))
+    except ArrowInvalid as error:
+        raise ValueError(f"cannot read attributes from {path}: {error}") from None
 
 
 def _read(path: Path, part: Part) -> RowFile:
