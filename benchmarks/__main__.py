@@ -35,6 +35,14 @@ class Lloyd(StrEnum):
     cached = "cached"
 
 
+class Part(StrEnum):
+    filters = "filters"
+    writes = "writes"
+    batches = "batches"
+    growth = "growth"
+    saves = "saves"
+
+
 def pick(names: str | None, known: Mapping[str, Any]) -> list[str]:
     installed = [name for name, peer in known.items() if find_spec(peer.module)]
     if names is None:
@@ -179,6 +187,27 @@ def dedup(
     from .dedup import run
 
     run(dataset, radius, rounds, cache, open_report(out, f"dedup-{dataset.name}"))
+
+
+@app.command()
+def living(
+    file: File,
+    parts: Annotated[list[Part] | None, Option("--part", help="May be repeated. Default: all.")] = None,
+    rounds: Rounds = 3,
+    cache: Cache = CACHE,
+    out: Out = OUT,
+) -> None:
+    """Filters and adds against Faiss; single writes, growth into new topics, and saving changes."""
+    dataset = open_set(file)
+    from .living import run
+
+    run(
+        dataset,
+        parts or list(Part),
+        rounds,
+        cache,
+        open_report(out, "-".join(["living", dataset.name, *(parts or ())])),
+    )
 
 
 @app.command()

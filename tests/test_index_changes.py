@@ -138,9 +138,9 @@ def test_growing_one_row_at_a_time_costs_a_constant_for_each(kind, monkeypatch):
 @pytest.mark.parametrize(("kind", "metric"), [("fast", "l2"), ("fast", "ip"), ("flat", "cosine")])
 def test_growing_tenfold_with_other_topics_keeps_recall_and_work(kind, metric):
     x, topics = topical(22_000, topics=range(100))
-    x, queries = x[np.argsort(topics, kind="stable")], topical(300, seed=1, topics=range(100))[0]
+    x, queries = x[np.argsort(topics, kind="stable")], topical(600, seed=1, topics=range(100))[0]
     index = build(x[:2200], kind=kind, metric=metric)
-    for part in np.split(x[2200:], 30):
+    for part in np.split(x[2200:], 20):
         index.add(part)
     assert recall_of(index.search(queries), queries, x, metric=metric) >= 0.935
     fresh = build(x, kind=kind, metric=metric)

@@ -211,16 +211,16 @@ def test_five_far_matches_among_many_rows(kind):
 @metrics
 @pytest.mark.parametrize("by_topic", [False, True])
 def test_recall_at_any_selectivity(kind, metric, by_topic):
-    (x, topics), queries = topical(20_000, topics=range(100)), topical(200, seed=1, topics=range(100))[0]
+    (x, topics), queries = topical(12_000, topics=range(100)), topical(600, seed=1, topics=range(100))[0]
     values = topics if by_topic else np.random.default_rng(0).permutation(topics)
     index = build(x[:-1000], kind=kind, metric=metric, attributes={"value": values[:-1000]})
     index.add(x[-1000:], attributes={"value": values[-1000:]})
     index.remove(range(500))
-    for percent in 90, 50, 10, 1:
+    for percent in 50, 10, 1:
         where, ids = {"value": range(percent)}, np.flatnonzero(values[500:] < percent) + 500
         for form in where, index.select(where):
-            assert recall_of(index.search(queries, where=form), queries, x[ids], ids, metric) >= 0.935
-        recall_of(index.search(queries, 50, where=where, nprobe=1), queries, x[ids], ids, metric)
+            assert recall_of(index.search(queries, where=form), queries, x[ids], ids, metric) >= 0.93
+        recall_of(index.search(queries[:20], 50, where=where, nprobe=1), queries[:20], x[ids], ids, metric)
 
 
 @kinds

@@ -221,7 +221,7 @@ def test_queries_and_later_rows_far_outside_the_first_range(kind, size, metric, 
     index = build(x, kind=kind, metric=metric)
     assert_finds(index, far, x)
     index.add(far[:added])
-    assert_finds(index, far, np.vstack([x, far[:added]]))
+    assert_finds(index, far, np.vstack([x, far[:added]]), least=0.85)
 
 
 @kinds

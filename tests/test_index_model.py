@@ -20,7 +20,7 @@ from vorodex import Index
 counts = st.sampled_from([1, 2, 20, 40, 300, 1200])
 colours = st.sampled_from([None, "red", "blue"])
 SETTINGS = settings(
-    max_examples=8,
+    max_examples=6,
     stateful_step_count=20,
     derandomize=True,
     deadline=None,

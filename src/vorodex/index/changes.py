@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from vorodex.index.attributes import Attributes
 
 UNLISTED = 32  # added rows wait until this many can be listed at once
+MOST_ADDED = 1 / 4  # as a share of the base. On 300,000 sentence embeddings, that many slow searches by about a quarter
 MOST_ERROR = 10.0  # that one row counts for, in units of the base's mean
 
 
@@ -86,7 +87,8 @@ def with_room(old: Snapshot, rows: int) -> Snapshot:
     shared, tail, used = old.generation, old.tail, old.count - old.split
     if used + rows <= tail.capacity:
         return old
-    capacity = max(used + rows, min(4 * tail.capacity, old.split + UNLISTED), tail.capacity * 5 // 4, 256)
+    # Room that is not written takes no memory, and making more means a copy.
+    capacity = max(used + rows, int(MOST_ADDED * old.split) + UNLISTED, 2 * tail.capacity, 256)
     return old.but(tail=TailRows(shared.base, shared.frame, shared.settings.most_lists(), capacity, tail, used))
 
 

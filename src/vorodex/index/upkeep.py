@@ -10,7 +10,7 @@ from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, dials_for_recal
 from vorodex.index.snapshot import Calibration, Snapshot
 
 MOST_REMOVED = 1 / 3  # of the stored rows
-MOST_ADDED = 1.0  # as a share of the base
+SMALL = 8192  # rows; up to here an index may double between builds, whose fixed cost then dominates
 REVIEW_AFTER = 1 / 8  # wear, as a share of the rows
 LEAST_ADDED = 1 / 16  # as a share of the base: fewer rows cannot bring on a build, however far they lie
 MOST_DRIFT = 0.1
@@ -42,7 +42,7 @@ def _outgrown(snapshot: Snapshot) -> bool:
         return True
     if not shared.partition:
         return shared.settings.list_count(snapshot.live) > 0 or snapshot.count > 4 * split
-    return snapshot.count - split > MOST_ADDED * split
+    return snapshot.count - split > max(changes.MOST_ADDED * split, min(split, SMALL))
 
 
 def _drifted(snapshot: Snapshot) -> bool:
