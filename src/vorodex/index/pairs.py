@@ -10,14 +10,15 @@ from vorodex.index.calibration import DEFAULT_K, dials_for_recall, trial_of, wit
 from vorodex.index.effort import EVERY_ROW, Dials, effort_for
 from vorodex.index.hits import Hits
 from vorodex.index.lists import find_crowds
-from vorodex.index.searching import within
+from vorodex.index.searching import nearest, within
 from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.grouping import join
 from vorodex.kernels.search import Effort
 from vorodex.progress import progress
 from vorodex.rows.frame import Frame
 
-ENOUGH_PAIRS = 300  # for a trial to tell one effort from another
+ENOUGH_PAIRS = 150  # for a trial to tell one effort from another
+SPARSEST = 0.2  # a radius that gives fewer queries a pair is tried as the larger one that gives this share
 MOST_PAIRS = 2_000_000
 ROWS_AT_ONCE = 1 << 14
 
@@ -49,13 +50,18 @@ def dials_for_radius(snapshot: Snapshot, radius: float, recall: float, threads: 
     usual = dials_for_recall(snapshot, DEFAULT_K, recall, threads)
     if usual.probes == math.inf:
         return usual
-    mantissa, exponent = math.frexp(radius)
+    kept = snapshot.calibration.kept
+    if "least radius" not in kept:
+        queries, own = trial_of(snapshot)
+        distances = without_own(own, *nearest(snapshot, effort_for(snapshot, usual, 2), queries, threads))[0]
+        kept["least radius"] = float(np.quantile(distances, SPARSEST, method="lower"))
+    mantissa, exponent = math.frexp(min(max(radius, kept["least radius"]), 3e38))
     radius = math.ldexp(math.ceil(mantissa * 32) / 32, exponent)  # near radii share a calibration
-    key, kept = ("radius", radius, recall, stored), snapshot.calibration.kept
+    key = "radius", radius, recall, stored
     if key not in kept:
         queries, own = trial_of(snapshot)
         if stored:
-            own = np.random.default_rng(0).permutation(snapshot.live_rows())[: max(1000, snapshot.live // 200)]
+            own = np.random.default_rng(0).permutation(snapshot.live_rows())[: max(1500, snapshot.live // 200)]
             queries = snapshot.take("originals", own)
         kept[key] = _saturate(snapshot, usual, queries, own, radius, recall, threads)
     return kept[key]  # type: ignore[no-any-return]

@@ -2,14 +2,15 @@
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, f32
-from vorodex.kernels.rows import BYTE_OFFSET, ERROR, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
+from vorodex.kernels.floats import INFINITY, LONGEST, SHORTEST, f32
+from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
 from vorodex.kernels.select import cut
 from vorodex.simd.compiler import inline, routine
 from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, view
-from vorodex.simd.vector import LANES, append, bits, dot4, lane_numbers, load, splat, total
+from vorodex.simd.vector import LANES, append, bits, dot4, fma, lane_numbers, load, splat, total
 
 AHEAD_BYTES = 6144
+STREAM_AHEAD = 1024  # floats
 VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
 READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
 
@@ -93,6 +94,24 @@ def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
     return found + part.biases[row] * query.length if given(part.biases) else found
 
 
+@inline
+def _beyond(rows: Rows, i: int, query: Query, limit: float) -> bool:
+    """Whether one streaming pass shows that a float32 row of a flat list cannot win."""
+    if rows.kind != FLOAT32 or rows.dim != rows.width or rows.scale != 1 or query.by_product:
+        return False
+    values, own, unit = view(address(rows, i), f32), query.values, rows.unit
+    sums = norms = splat(0.0)
+    for j in range(0, rows.width, LANES):
+        prefetch(values, j + STREAM_AHEAD)
+        block = load(values, j)
+        gap = block - load(own, j)
+        sums, norms = fma(block, load(own, j), sums) if unit else fma(gap, gap, sums), fma(block, block, norms)
+    if not unit:
+        return total(sums) > limit * f32(1.001)
+    norm = total(norms)
+    return SHORTEST < norm < LONGEST and total(sums) < (f32(0.9999) - f32(0.5) * limit) * np.sqrt(norm)
+
+
 @routine
 def tighten(best: Best) -> None:
     """Lower the limit to what the candidates so far allow, and drop those beyond it."""
@@ -113,13 +132,14 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
     """Score `count` rows and keep those that may win."""
     coded, header = given(store.base.coded), query.header
     lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, count)
+    crowded = min(2 * best.size + int(min(3 * best.wanted, f32(1e6))) + 48, best.capacity)
     best.scored += count
     room = int(min(f32(3) * best.wanted + f32(32), f32(best.capacity))) if best.wanted else best.capacity
     due = 2 * best.size + room  # an early limit spares most of a long run of rows the search for repeats
     for i in range(count if coded and lead < count < 4 * lead else 0):  # starts all page walks at once
         prefetch(address(part_of(store, rows[i]).coded, place_of(store, rows[i])), 0)
     for i in range(-lead, count):
-        if i + lead < count:
+        if i + lead < count and (coded or i < 0 or rows[i + lead] != rows[i] + lead):  # the CPU follows a run itself
             part = part_of(store, rows[i + lead])
             prefetch_row(part.coded if coded else part.originals, place_of(store, rows[i + lead]))
         if i < 0:
@@ -143,6 +163,9 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
                 doubt = f32(2) * query.confidence * np.sqrt(middle * error) + error + f32(1e-6) * norms
             if middle - doubt > best.limit:
                 continue
+        elif best.limit < INFINITY and _beyond(part_of(store, row).originals, place_of(store, row), query, best.limit):
+            log_read(best, row, READ_ORIGINAL)
+            continue
         if not doubt <= VAGUE * abs(middle):
             middle, doubt = exact_score(store, row, query, best), f32(0)
             if not middle <= best.limit:
@@ -153,8 +176,9 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
         size = best.size
         best.lows[size], best.highs[size], best.rows[size] = middle - doubt, middle + doubt, row
         best.size = size + (repeated == 0)
-        if best.size == best.capacity:
+        if best.size >= crowded:
             tighten(best)
+            crowded = min(max(crowded, 2 * best.size), best.capacity)
             if 2 * best.size > best.capacity:
                 best.overflowed, best.size = 1, 0
         elif best.size == due:

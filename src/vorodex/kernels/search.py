@@ -12,7 +12,7 @@ from vorodex.kernels.scan import LINE, Lists, Matrix, Visit, multiply, scan
 from vorodex.kernels.select import cut, rough_cut, sift
 from vorodex.simd.compiler import inline, kernel, routine
 from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, bytes_at, given, location, prefetch, view
-from vorodex.simd.vector import LANES, count, load, splat, store
+from vorodex.simd.vector import LANES, append, count, load, splat, store
 
 PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
@@ -138,7 +138,14 @@ def _drain(level: Level, work: Workspace, blocks: int) -> None:
     best, bounds, places, size = work.best, work.bounds, work.counting, blocks * LANES
     work.scanned += size
     if level.lists.words == 0:
-        _rank_entries(level, work, places, size)
+        stored, found = level.store, 0
+        if given(work.allowed) or stored.version or stored.crowd_count:
+            _rank_entries(level, work, places, size)
+            return
+        for i in range(blocks):
+            rows = load(view(bytes_at(work.visit.blocks[i]), i32), 0)
+            found = append(work.picks, found, rows, (rows >= 0) & (rows < stored.count))
+        rerank(stored, work.picks, found, work.query, best)
         return
     scan(level.lists, work.visit, blocks, bounds)
     wanted, done = min((best.wanted * level.lists.repeats + f32(4)) / work.share, f32(1e9)), -INFINITY
