@@ -57,7 +57,7 @@ class Life:
             "fast-scan and flat; '-' "
             "if the exact scan beats both. A changing filter goes through its column's values in turn: the peers make "
             "a bitmap for each query, and Vorodex remembers filters that it has seen. It is timed after a first pass "
-            f"and {living_filters.WARM_UP:g} s of use."
+            f"and a warm-up of {living_filters.WARM_UP:,} queries."
         )
         self.report.table("Filters: queries a second, one thread, one query a call", list(rows), note)
 

@@ -17,7 +17,7 @@ from .report import Row
 from .timing import in_turns, speed_at
 
 K, RECALL, QUERIES = 10, 0.95, 300
-WARM_UP = 1.5  # seconds, in which a filter that is much used gets calibrated, or an index of its own
+WARM_UP = 15_000  # queries, in which a filter that is much used gets calibrated, or an index of its own
 VALUES = (2, 10, 100, 1000)  # of a column, so that one of them passes 50%, 10%, 1% or 0.1% of the rows
 Ask = Callable[[int], np.ndarray]  # from a query's number to the ids found
 
@@ -123,8 +123,9 @@ def run(
         ours, scan = race.ours(index, name), race.scan()
         start = time.perf_counter()
         early, first = race.recall(ours), time.perf_counter() - start
-        while time.perf_counter() - start < WARM_UP:
-            speed(ours, WARM_UP)
+        for i in range(WARM_UP):
+            ours(i % QUERIES)
+        warm_up = time.perf_counter() - start - first
         later = race.recall(ours)
         with threadpool_limits(1):
             faiss.omp_set_num_threads(1)
@@ -142,6 +143,7 @@ def run(
             "filter": f"{'prepared' if prepared else 'changing'}, {how}, {100 / int(values):g}%",
             "first pass, s": first,
             "its recall": f"{early:.3f}",
+            "warm-up, s": warm_up,
             "later recall": f"{later:.3f}",
             "vorodex": speeds[ours],
             "faiss ivf": ivf or None,

@@ -238,6 +238,18 @@ def test_a_narrow_prepared_filter_gets_an_index_of_its_own_until_the_next_write(
     assert "26" not in index.search(x[26], where=selection).ids
 
 
+def test_a_prepared_filter_reaches_matches_added_to_lists_that_had_none():
+    x, topics = topical(30_000, 8, topics=range(100))
+    index = build(x, attributes={"keep": topics < 50})
+    selection, later = index.select({"keep": True}), x[topics == 99][:100] + 0.01
+    index.search(x[0], where=selection)
+    for row in later:
+        name = index.add(row, attributes={"keep": [True]})
+        assert index.search(row, where=selection).ids[0] == name
+    assert not index.search(later, where=selection).distances[:, 0].any()
+    assert work_of(lambda: index.search(later, where=selection))[1] < 0.1 * len(later) * len(x)
+
+
 def test_a_wide_filter_is_applied_inside_the_scan():
     x = clumps(40_000)
     index = build(x, attributes={"odd": np.arange(len(x)) % 2})

@@ -36,9 +36,12 @@ RECENT_FILTERS, RECENT_BYTES = 4096, 1 << 26
 class Matches:
     """The rows that a filter matches among the first `count` of one generation, removed ones included."""
 
-    def __init__(self, snapshot: Snapshot, rows: np.ndarray) -> None:
+    def __init__(self, snapshot: Snapshot, rows: np.ndarray, earlier: "Matches | None" = None) -> None:
         self.token, self.count, self.rows = snapshot.generation.token, snapshot.count, rows
         self.share = max(len(rows), 1) / max(snapshot.count, 1)
+        # What was worked out for fewer rows, so that a search after a write need only see to the new ones.
+        self._bits: tuple[int, np.ndarray] = earlier._bits if earlier else (0, np.zeros(0, np.uint8))
+        self._lists: tuple[int, np.ndarray] | None = earlier._lists if earlier else None
 
     @cached_property
     def listed(self) -> Filter:
@@ -48,7 +51,11 @@ class Matches:
     @cached_property
     def marked(self) -> Filter:
         """Also fit for a scan."""
-        return self.listed.replace(rows=np.packbits(self._mask(), bitorder="little"))
+        known, bits = self._bits
+        first = known // 8 * 8
+        bits = np.concatenate([bits[: first // 8], np.packbits(self._mask(first), bitorder="little")])
+        self._bits = self.count, bits
+        return self.listed.replace(rows=bits)
 
     @cached_property
     def bare(self) -> float:
@@ -58,19 +65,25 @@ class Matches:
 
     def routed(self, snapshot: Snapshot) -> Filter:
         """Also keeps the router to the lists that hold a match."""
-        base, mask = snapshot.base, self._mask()
-        assert base.starts is not None
-        names = snapshot.whole("blocks").view(np.int32)[:, -LANES:]
-        holds = (mask.take(names, mode="clip") | (names < 0)).any(axis=1)
-        lists = np.diff(np.concatenate([[0], holds.cumsum()])[base.starts]) > 0
-        added = self.rows[(self.rows >= snapshot.split) & (self.rows < snapshot.listed)] - snapshot.split
-        numbers = snapshot.tail.numbers[added]
-        lists[numbers[numbers >= 0]] = True
+        known, lists = self._lists or (snapshot.split, self._base_lists(snapshot))
+        if known < snapshot.listed:
+            numbers, lists = snapshot.tail.numbers[self._between(known, snapshot.listed) - snapshot.split], lists.copy()
+            lists[numbers[numbers >= 0]] = True
+        self._lists = max(known, snapshot.listed), lists
         return self.marked.replace(lists=np.packbits(lists, bitorder="little"))
 
-    def _mask(self) -> np.ndarray:
-        mask = np.zeros(self.count + 1, bool)
-        mask[self.rows] = True
+    def _base_lists(self, snapshot: Snapshot) -> np.ndarray:
+        names = snapshot.whole("blocks").view(np.int32)[:, -LANES:]
+        holds = (self._mask(0).take(names, mode="clip") | (names < 0)).any(axis=1)
+        return np.diff(np.concatenate([[0], holds.cumsum()])[snapshot.whole("starts")]) > 0
+
+    def _between(self, start: int, stop: int) -> np.ndarray:
+        return self.rows[slice(*self.rows.searchsorted(np.array([start, stop], np.int32)))]
+
+    def _mask(self, first: int) -> np.ndarray:
+        """For the rows from `first` on, and one past the last."""
+        mask = np.zeros(self.count + 1 - first, bool)
+        mask[self._between(first, self.count) - first] = True
         return mask
 
 
@@ -126,10 +139,11 @@ class Selection:
         if known and known.token is snapshot.generation.token and known.count <= snapshot.count:
             if known.count == snapshot.count:
                 return known
-            rows = np.concatenate([known.rows, self._find(snapshot, known.count)])
+            added = self._find(snapshot, known.count)
+            known = Matches(snapshot, np.concatenate([known.rows, added]) if len(added) else known.rows, known)
         else:
-            rows = self._find(snapshot, 0)
-        self._matches = known = Matches(snapshot, rows)
+            known = Matches(snapshot, self._find(snapshot, 0))
+        self._matches = known
         return known
 
     def live_rows(self, snapshot: Snapshot) -> np.ndarray:
@@ -167,7 +181,10 @@ class Selection:
             dials, among = EVERY_ROW, matches.listed
         elif nprobe:
             among = matches.marked
-        elif self._spent + queries * every_match * max(matches.bare, 1 / 8) > WORTH_CALIBRATING:
+        elif (
+            self._spent > WORTH_CALIBRATING
+            or self._spent + queries * every_match * max(matches.bare, 1 / 8) > WORTH_CALIBRATING
+        ):
             among = matches.routed(snapshot)
             dials = self._calibrated(snapshot, among, k, recall, threads)
         else:
