@@ -77,6 +77,18 @@ class Examiner:
             kept[key] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
         self.trial, self.limits, self.possible = kept[key]
 
+    def remoteness(self) -> tuple[float, float]:
+        """Where queries begin to count as unlike these, and the power by which their effort then grows.
+
+        Short questions against passages lie about as far beyond the passages' 90th percentile as that lies
+        beyond their median, and need some six times the effort.
+        """
+        found = np.full(len(self.trial.queries), np.nan, np.float32)
+        effort = effort_for(self.snapshot, Dials(4, 0), 1, self.among).replace(remoteness=found)
+        nearest(self.snapshot, effort, self.trial.queries, 1)
+        median, high = np.nanquantile(found, [0.5, 0.9]).tolist()
+        return (high, math.log(6) / math.log(max(high / median, 1.1))) if median > 0 else (3e38, 0.0)
+
     def measure(self, dials: Dials, count: int | None = None) -> Reading:
         counters: list[np.ndarray] = []
         queries, own, limits = self.trial.queries[:count], self.trial.own[:count], self.limits[:count]
@@ -108,8 +120,10 @@ def calibrate(examiner: Examiner, recall: float) -> Dials:
     coded = snapshot.generation.settings.kind == "fast"
     goal, widest = recall + coded * MARGIN_LOSS * (1 - recall), MARGINS[-1] * (1 if recall <= 0.99 else 1.5)
 
+    remote, power = examiner.remoteness()
+
     def at(probes: float) -> Dials:  # a code's error can be the obstacle too, so the margin follows the effort
-        return Dials(probes, widest * max(1, probes / 512) ** 0.25)
+        return Dials(probes, widest * max(1, probes / 512) ** 0.25, remote=remote, remote_power=power)
 
     found = _least_probes(lambda probes: examiner.measure(at(probes), FIRST_TRIALS), 16, min(goal, 0.99), budget, 3)
     if found:

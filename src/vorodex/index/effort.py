@@ -16,6 +16,8 @@ class Dials(NamedTuple):
     fixed: bool = False  # whether exactly `probes` lists are scanned
     lists: float = 0.0  # how many that came to, on average
     cost: float = 0.0  # the bytes that a query read, on average
+    remote: float = 3e38
+    remote_power: float = 0.0
 
 
 EVERY_ROW = Dials(math.inf, math.inf)
@@ -43,6 +45,9 @@ def effort_for(
         probes=dials.probes,
         leeway=math.inf if dials.fixed else LEEWAY,
         groups=groups,
+        remote=dials.remote,
+        remote_power=dials.remote_power,
+        cost=0 if dials.fixed else dials.cost,
         margin=min(dials.margin * noise, 1.0),
         route_margin=min(4 * noise if flat else max(dials.margin - 1.5, 0) * noise, 1.0),
         confidence=min(max(1.5, 2 * dials.margin) / math.sqrt(shared.settings.dim), 1.0),

@@ -207,7 +207,7 @@ class Index:
         """The stored rows of these ids; 1-D for a single id."""
         snapshot = self._snapshot
         rows, origin = snapshot.take("originals", stored_rows(snapshot, as_ids(ids))), snapshot.generation.frame.origin
-        rows = rows + origin if origin.any() else rows
+        rows = rows + origin if origin.any() else rows.astype(self.dtype, copy=False)
         return rows[0] if np.isscalar(ids) else rows
 
     def attributes(self, ids: Any) -> Any:
@@ -340,7 +340,8 @@ class Index:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self._snapshot.base.originals.dtype
+        shared = self._snapshot.generation
+        return np.dtype(np.float32) if shared.settings.compacted else shared.base.originals.dtype
 
     @property
     def id_type(self) -> type:

@@ -84,13 +84,13 @@ def _saturate(
     if typical > snapshot.live / 50:
         return EVERY_ROW
     count = min(len(own), max(64, int(MOST_PAIRS / 10 / (typical + 1))))
-    ample = Dials(usual.probes * 8 * max(1, typical / DEFAULT_K), 2 * usual.margin + 1)
+    ample = usual._replace(probes=usual.probes * 8 * max(1, typical / DEFAULT_K), margin=2 * usual.margin + 1)
     truth = pairs(ample, count)
     if truth.sum() < ENOUGH_PAIRS:
         return usual
     probes = 1.0
     while probes < ample.probes:
-        dials = Dials(probes, usual.margin + 0.25)
+        dials = usual._replace(probes=probes, margin=usual.margin + 0.25)
         missed = truth - pairs(dials, count)
         share = missed.sum() / truth.sum()
         doubt = np.linalg.norm(missed - share * truth) / truth.sum()

@@ -40,6 +40,21 @@ def as_part(
     )
 
 
+def compacted(x: np.ndarray) -> np.ndarray:
+    """Float32 rows in a smaller type if that holds every value to the bit, as with pixels or widened float16."""
+    for dtype in (np.uint8, np.int8, np.float16):
+        kept, piece = np.empty(x.shape, dtype), 1 + (1 << 17) // x.shape[1]
+        for start in range(0, len(x), piece):
+            given, own = x[start : start + piece], kept[start : start + piece]
+            with np.errstate(all="ignore"):
+                own[:] = given
+            if not np.array_equal(own.astype(np.float32).view(np.int32), given.view(np.int32)):
+                break
+        else:
+            return kept
+    return x
+
+
 def narrowed(x: np.ndarray, frame: Frame, dtype: np.dtype[Any], rounding: bool) -> np.ndarray | None:
     """The checked rows as they are stored, or None if `dtype` would change them by more than is allowed.
 

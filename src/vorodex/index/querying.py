@@ -161,13 +161,22 @@ def _is_long_scan(snapshot: Snapshot, effort: Effort, threads: int) -> bool:
     return snapshot.base.coded is None and threads > 1 and rows * snapshot.generation.settings.dim > 1 << 22
 
 
+def _tiles_are_faster(snapshot: Snapshot, effort: Effort, queries: int) -> bool:
+    """Exact search codes each row once, and then compares some twenty bytes in the time that it takes to read one."""
+    if effort.exhaustive or queries < TILED_FROM:
+        return queries >= TILED_FROM
+    rows = snapshot.live if effort.among.matches is None else effort.among.count
+    checked = 60 * effort.k  # about this many pairs go on to an exact check
+    return bool(effort.cost > (snapshot.generation.settings.dim + 128) * (rows * (8 / queries + 1 / 20) + checked))
+
+
 def run(
     snapshot: Snapshot, effort: Effort, queries: np.ndarray, threads: int, verbose: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
     """Distances, and ids or rows as `effort` asks."""
     matches, long_scan = effort.among.matches, _is_long_scan(snapshot, effort, threads)
     with progress("Searching", len(queries), verbose) as advance:
-        if effort.k > MOST_K or (effort.exhaustive and (len(queries) >= TILED_FROM or long_scan)):
+        if effort.k > MOST_K or (effort.exhaustive and long_scan) or _tiles_are_faster(snapshot, effort, len(queries)):
             frame = snapshot.generation.frame
             (frame if queries.dtype == np.float64 else frame.without_origin()).survey(queries, threads, "query")
             distances, found = exactly(

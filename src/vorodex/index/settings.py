@@ -22,6 +22,7 @@ class Settings(NamedTuple):
     spill: int | None
     dtype: str | None
     seed: int
+    compacted: bool = False  # whether float32 rows were found to fit a smaller type, which only shows in their size
 
     def list_count(self, rows: int) -> int:
         """Many short lists cut the rows scanned, until the padding of their last blocks and routing cost more."""

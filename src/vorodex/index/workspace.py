@@ -57,5 +57,5 @@ def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capaci
         picks=aligned(entries, np.int32),
         rows=aligned(PIECE_BLOCKS, np.int32),
         recent=np.zeros(RECENT, np.int64),
-        counters=np.zeros(8, np.int64),
+        counters=np.zeros(4, np.int64),
     )

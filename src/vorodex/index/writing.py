@@ -7,9 +7,9 @@ import numpy as np
 from vorodex.index import changes, lists, upkeep
 from vorodex.index.base import TRIAL_ROWS
 from vorodex.index.ids import as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
-from vorodex.index.parts import narrowed
+from vorodex.index.parts import compacted, narrowed
 from vorodex.index.querying import as_queries, one_or_many
-from vorodex.index.settings import STORED_TYPES, Settings
+from vorodex.index.settings import LISTS_FROM, STORED_TYPES, Settings
 from vorodex.index.snapshot import Calibration, Snapshot
 from vorodex.rows.checks import MAX_ROWS
 from vorodex.rows.frame import Frame
@@ -114,6 +114,9 @@ def _started(old: Snapshot, x: np.ndarray, ids: np.ndarray, table: Any, threads:
     kept = narrowed(x, frame, dtype, rounding=True)
     if kept is None:
         raise _misfit(dtype)
+    if not settings.dtype and dtype == np.float32 and len(x) >= LISTS_FROM and not frame.origin.any():
+        kept = compacted(kept)
+    settings = settings._replace(compacted=kept.dtype != dtype)
     if given is not None:
         frame.survey(given, threads, "centroid")
     attributes = _attributes_after(old.attributes, 0, table, len(x))

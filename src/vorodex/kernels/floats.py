@@ -37,16 +37,6 @@ def squared_distance(a: Floats, b: Floats, width: int) -> float:
 
 
 @inline
-def score(a: Floats, b: Floats, factor: float, width: int, by_product: bool) -> float:
-    """What search minimises, for a and factor * b. The product is doubled, as it is within a squared distance."""
-    even = odd = splat(0.0)
-    for j in range(0, width, LANES):
-        own, other = load(a, j), load(b, j) * factor
-        even, odd = odd, fma(own, other, even) if by_product else fma(own - other, own - other, even)
-    return total(even + odd) * f32(-2 if by_product else 1)
-
-
-@inline
 def peak(row: Floats, width: int) -> float:
     top = splat(0.0)
     for j in range(0, width, LANES):

@@ -136,8 +136,9 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
     best.scored += count
     room = int(min(f32(3) * best.wanted + f32(32), f32(best.capacity))) if best.wanted else best.capacity
     due = 2 * best.size + room  # an early limit spares most of a long run of rows the search for repeats
-    for i in range(count if coded and lead < count < 4 * lead else 0):  # starts all page walks at once
-        prefetch(address(part_of(store, rows[i]).coded, place_of(store, rows[i])), 0)
+    for i in range(count if lead < count < 6 * lead else 0):  # starts all page walks at once
+        part = part_of(store, rows[i])
+        prefetch(address(part.coded if coded else part.originals, place_of(store, rows[i])), 0)
     for i in range(-lead, count):
         if i + lead < count and (coded or i < 0 or rows[i + lead] != rows[i] + lead):  # the CPU follows a run itself
             part = part_of(store, rows[i + lead])

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from vorodex.kernels.floats import LONGEST, SHORTEST, add_scaled, f32, i8, inner, normalise, peak, score, u8
+from vorodex.kernels.floats import LONGEST, SHORTEST, add_scaled, f32, i8, inner, normalise, peak, u8
 from vorodex.simd import CPU
 from vorodex.simd.compiler import inline, kernel, routine
 from vorodex.simd.memory import Bytes, Doubles, Floats, Longs, SignedBytes, Struct, given, prefetch, scratch, view
 from vorodex.simd.vector import (
     LANES,
+    FloatVector,
     fma,
     lane_numbers,
     load,
@@ -66,22 +67,24 @@ def prefetch_row(rows: Rows, i: int) -> None:
     prefetch(source, rows.stride - 1)
 
 
+@inline
+def _values(rows: Rows, source: Bytes, kind: int, at: int, count: int) -> FloatVector:
+    if kind == FLOAT32:
+        return load_numbers(view(source, f32), at, count)
+    if kind == FLOAT16:
+        return load_numbers(view(source, np.uint16), at, count)
+    if kind == UINT8:
+        return load_numbers(source, at, count)
+    if kind == INT8:
+        return load_numbers(view(source, i8), at, count)
+    return to_floats(load_numbers(view(source, np.float64), at, count) - load_numbers(rows.origin, at, count))
+
+
 @routine
 def read_row(rows: Rows, i: int, out: Floats) -> None:
     source, kind, dim, scale = address(rows, i), rows.kind, rows.lifted if rows.lifted else rows.dim, rows.scale
     for j in range(0, dim, LANES):
-        if kind == FLOAT32:
-            values = load_numbers(view(source, f32), j, dim - j)
-        elif kind == FLOAT16:
-            values = load_numbers(view(source, np.uint16), j, dim - j)
-        elif kind == UINT8:
-            values = load_numbers(source, j, dim - j)
-        elif kind == INT8:
-            values = load_numbers(view(source, i8), j, dim - j)
-        else:
-            doubles = load_numbers(view(source, np.float64), j, dim - j)
-            values = to_floats(doubles - load_numbers(rows.origin, j, dim - j))
-        store(out, j, values * scale)
+        store(out, j, _values(rows, source, kind, j, dim - j) * scale)
     if rows.lifted:
         store(out, rows.width - LANES, splat(LIFT * np.log(max(normalise(out, dim), f32(1e-15)))))
     elif rows.unit:
@@ -90,18 +93,30 @@ def read_row(rows: Rows, i: int, out: Floats) -> None:
         normalise(out, dim)
 
 
+@inline
+def _score(query: Floats, rows: Rows, source: Bytes, kind: int, factor: float, by_product: bool) -> float:
+    """What search minimises. The product is doubled, as it is within a squared distance."""
+    even = odd = splat(0.0)
+    for j in range(0, rows.width, LANES):
+        own, other = load(query, j), _values(rows, source, kind, j, LANES) * factor
+        even, odd = odd, fma(own, other, even) if by_product else fma(own - other, own - other, even)
+    return total(even + odd) * f32(-2 if by_product else 1)
+
+
 @routine
 def score_row(query: Floats, rows: Rows, i: int, by_product: bool, room: Floats) -> float:
-    """The exact score of a row. Float32 is read in place, with the same result to the last bit."""
-    values, factor, width = view(address(rows, i), f32), rows.scale, rows.width
-    in_place = rows.kind == FLOAT32 and rows.dim == width
+    """The exact score of a row. The commonest kinds are read in place, with the same result to the last bit."""
+    source, factor, in_place = address(rows, i), rows.scale, rows.dim == rows.width
+    if in_place and rows.kind == UINT8 and not rows.unit:
+        return _score(query, rows, source, UINT8, factor, by_product)
+    in_place &= rows.kind == FLOAT32
     if in_place and rows.unit:
-        norm = inner(values, values, width)
+        norm = inner(view(source, f32), view(source, f32), rows.width)
         in_place, factor = rows.scale == 1 and SHORTEST < norm < LONGEST, f32(1) / np.sqrt(norm)
     if not in_place:
         read_row(rows, i, room)
-        values, factor = room, f32(1)
-    return score(query, values, factor, width, by_product)
+        source, factor = view(room, u8), f32(1)
+    return _score(query, rows, source, FLOAT32, factor, by_product)
 
 
 @inline

@@ -7,7 +7,18 @@ import numpy as np
 
 from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, f32, i32, inner
 from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, log_read, part_of, place_of, removed, rerank, settle
-from vorodex.kernels.rows import ERROR, NORM, SIGNED_LIMIT, STEP, Rows, prefetch_row, quantise, read_row, usable
+from vorodex.kernels.rows import (
+    ERROR,
+    NORM,
+    SIGNED_LIMIT,
+    STEP,
+    Rows,
+    address,
+    prefetch_row,
+    quantise,
+    read_row,
+    usable,
+)
 from vorodex.kernels.scan import LINE, Lists, Matrix, Visit, multiply, scan
 from vorodex.kernels.select import cut, rough_cut, sift
 from vorodex.simd.compiler import inline, kernel, routine
@@ -17,6 +28,7 @@ from vorodex.simd.vector import LANES, append, count, load, splat, store
 PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
 RECENT = 512
+MOST_REMOTE_BOOST = f32(16)
 DONE, UNUSABLE, OVERFLOW = range(3)
 STATUS, SCANNED, RANKED, PROBED = range(4)
 
@@ -54,6 +66,10 @@ class Effort(Struct):
     probes: float
     leeway: float  # infinite for exactly `probes` lists; otherwise fewer, the more the nearest list stands out
     groups: float
+    remote: float  # a query that is more remote than this from its nearest centroid is unlike the trial queries,
+    remote_power: float  # and probes more lists by this power of the ratio
+    remoteness: Floats  # if given, receives each query's
+    cost: float  # the bytes that a query is expected to read, or 0 if it must go through the lists whatever the cost
     margin: float  # the cosine allowed for between a code's error and the query
     route_margin: float
     confidence: float
@@ -89,6 +105,7 @@ class Workspace(Struct):
     scanned: int
     recent: Longs  # rows that were just ranked, plus `round`
     round: int
+    remoteness: float
     counters: Longs  # STATUS: why a call ended early; then running totals for the lists of rows
 
 
@@ -222,6 +239,19 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     return sift(best.highs, best.rows, best.size, -INFINITY, upto, work.probe_scores, work.probes)
 
 
+@inline
+def _remoteness(index: Searchable, work: Workspace, probes: int) -> float:
+    """The score of the nearest centroid; for inner products, 1 - the cosine with it."""
+    nearest = 0
+    for i in range(probes):
+        nearest = i if work.probe_scores[i] < work.probe_scores[nearest] else nearest
+    if not probes or not work.query.by_product:
+        return work.probe_scores[nearest] if probes else f32(0)
+    part, number = index.centroids.store.base, work.probes[nearest]
+    product = work.probe_scores[nearest] / work.visit.weight - part.biases[number]
+    return f32(1) + product / max(f32(2) * np.sqrt(view(address(part.coded, number), f32)[NORM]), SHORTEST)
+
+
 @routine
 def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
     """Leave the query's best rows in `work.best`, with exact scores and in no order."""
@@ -238,8 +268,11 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
         blur = effort.confidence * (header[ERROR] + query.header[ERROR])
         while not unlisted and boost < MOST_BOOST:
             probes = _route(index, work, effort, boost, blur)
-            work.counters[4] += work.scanned
-            work.counters[5] += best.scored
+            if boost == 1:
+                work.remoteness = _remoteness(index, work, probes)
+                if work.remoteness > effort.remote:
+                    boost = min((work.remoteness / effort.remote) ** effort.remote_power, MOST_REMOTE_BOOST)
+                    probes = _route(index, work, effort, boost, blur)
             _start(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
             _search_lists(index.rows, work, probes, effort.margin, f32(3) * blur)
             work.counters[SCANNED] += work.scanned
@@ -314,6 +347,8 @@ def search(
             return i
         _write_sorted(index, work, effort, found, scores + written, ids + written)
         written += found
+        if given(effort.remoteness):
+            effort.remoteness[i] = work.remoteness
         if not effort.k:
             ends[i] = written
     return size

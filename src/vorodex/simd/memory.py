@@ -26,7 +26,7 @@ from numba.extending import (
 from vorodex.simd.emit import I8, I32, I64, call, intrinsic
 
 ALIGNMENT = 64
-_ARRAY_DATA = object.__basicsize__  # NumPy's ABI keeps an array's address right after the object header
+_FIRST_FIELD = object.__basicsize__  # where NumPy's ABI keeps an array's address, and CPython a class's only slot
 
 
 class Pointer(types.CPointer):
@@ -49,7 +49,7 @@ def _load_field(builder: ir.IRBuilder, base: ir.Value, offset: int, kind: ir.Typ
 
 @unbox(Pointer)
 def _unbox_pointer(kind: Any, array: Any, c: Any) -> Any:
-    return NativeValue(_load_field(c.builder, array, _ARRAY_DATA, c.context.get_value_type(kind)))
+    return NativeValue(_load_field(c.builder, array, _FIRST_FIELD, c.context.get_value_type(kind)))
 
 
 @infer_global(operator.add)
@@ -138,9 +138,8 @@ def _set_field(context: Any, builder: Any, signature: Any, args: Any, field: str
 
 @unbox(StructType)
 def _unbox_struct(kind: Any, instance: Any, c: Any) -> Any:
-    table = c.pyapi.object_getattr_string(instance, "_table")
-    c.pyapi.decref(table)  # the instance keeps it alive
-    return NativeValue(_load_field(c.builder, table, _ARRAY_DATA, I8.as_pointer()))
+    table = _load_field(c.builder, instance, _FIRST_FIELD, I8.as_pointer())
+    return NativeValue(_load_field(c.builder, table, _FIRST_FIELD, I8.as_pointer()))
 
 
 def numba_type(annotation: Any) -> Any:
@@ -167,6 +166,7 @@ class Struct:
     Python's copy of a field is fixed at construction. What a kernel assigns to one, only kernels see.
     """
 
+    __slots__ = ("_table",)
     kind_in_kernels: ClassVar[StructType]
     _layout: ClassVar[struct.Struct]
     _dtypes: ClassVar[dict[str, np.dtype[Any] | None]]
@@ -190,10 +190,10 @@ class Struct:
                 check_array(value, dtype)
                 value = value.ctypes.data
             elif isinstance(value, Struct):
-                value = value._address
+                value = value.__dict__["_address"]
             words.append(value)
         self._table = np.frombuffer(bytearray(self._layout.pack(*words)), np.int64)
-        self._address: int = self._table.ctypes.data
+        self.__dict__["_address"] = self._table.ctypes.data
 
     def replace(self, **fields: Any) -> Self:
         return type(self)(**{**{name: self.__dict__[name] for name in self._dtypes}, **fields})
