@@ -20,6 +20,8 @@ from index_data import (
 from vorodex import Index
 from vorodex.index import changes, lists
 
+pytestmark = pytest.mark.usefixtures("through_lists")
+
 
 @kinds
 @sizes

@@ -21,7 +21,7 @@ from vorodex import Index
 from vorodex.index import changes, upkeep
 
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = [pytest.mark.usefixtures("through_lists"), pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 
 
 @kinds

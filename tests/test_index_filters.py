@@ -19,6 +19,8 @@ from index_data import (
     work_of,
 )
 
+pytestmark = pytest.mark.usefixtures("through_lists")
+
 COLUMNS = {
     "lang": ["en", "de", None, "en", "fr"],
     "year": [2024, 2025, 2026, None, 2025],

@@ -17,6 +17,8 @@ from index_data import (
 
 from vorodex import Index
 
+pytestmark = pytest.mark.usefixtures("through_lists")
+
 
 @kinds
 @sizes

@@ -17,6 +17,8 @@ from index_data import (
 
 from vorodex import Index
 
+pytestmark = pytest.mark.usefixtures("through_lists")
+
 counts = st.sampled_from([1, 2, 20, 40, 300, 1200])
 colours = st.sampled_from([None, "red", "blue"])
 SETTINGS = settings(

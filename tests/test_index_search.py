@@ -19,6 +19,8 @@ from index_data import (
 
 from vorodex import Index
 
+pytestmark = pytest.mark.usefixtures("through_lists")
+
 
 @pytest.mark.parametrize(("nprobe", "ids", "distances"), [(1, [2, 3], [1, 13]), (2, [2, 4], [1, 5])])
 def test_worked_example(nprobe, ids, distances):
@@ -73,6 +75,14 @@ def test_more_probes_lead_to_recall_one(kind, metric):
     recalls = [recall_of(index.search(queries, nprobe=nprobe), queries, x, metric=metric) for nprobe in probes]
     assert recalls == sorted(recalls) and recalls[0] < 0.95
     assert recalls[-3] > 0.99 and recalls[-2] == 1
+
+
+def test_a_batch_is_searched_exactly_where_that_is_cheaper_unless_nprobe_is_given(monkeypatch):
+    monkeypatch.undo()  # `through_lists`
+    x, queries = np.split(np.random.default_rng(0).normal(size=(LISTED + 500, 64)).astype(np.float32), [LISTED])
+    index = build(x, kind="flat")
+    assert recall_of(index.search(queries), queries, x) == 1
+    assert recall_of(index.search(queries, nprobe=index.nlist // 2), queries, x) < 0.95
 
 
 @kinds

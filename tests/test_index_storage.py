@@ -24,7 +24,7 @@ from vorodex.storage import arrayfile, manifest
 
 X, QUERIES = clumps(2600), clumps(20, seed=1)
 forks = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+pytestmark = [pytest.mark.usefixtures("through_lists"), pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")]
 
 
 @pytest.fixture

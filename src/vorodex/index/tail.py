@@ -6,9 +6,10 @@ from vorodex.index import lists
 from vorodex.index.base import Base
 from vorodex.index.partition import Partition
 from vorodex.index.parts import as_part, room_for_bytes
-from vorodex.kernels.rows import Rows
-from vorodex.rows.frame import Frame, encode_into
+from vorodex.kernels.rows import Rows, encode_rows
+from vorodex.rows.frame import Frame, rows_per_piece
 from vorodex.simd.memory import aligned
+from vorodex.threads import spread
 
 
 class TailRows:
@@ -33,10 +34,15 @@ class TailRows:
         return self.originals, self.coded, self.ids, self.removals, self.numbers
 
     def put(self, at: int, x: np.ndarray, ids: np.ndarray, threads: int) -> None:
-        stop = at + len(x)
-        self.originals[at:stop], self.ids[at:stop] = x, ids
-        if self.coded is not None:
-            encode_into(self.coded[at:stop], self.part.originals, threads, at)
+        def work(start: int, stop: int) -> None:  # the first write to fresh memory is slow, so threads share it
+            self.originals[at + start : at + stop] = x[start:stop]
+            if self.coded is not None:
+                encode_rows(
+                    self.part.originals, at + start, stop - start, self.coded[at + start :], self.coded.shape[1]
+                )
+
+        self.ids[at : at + len(x)] = ids
+        spread(work, len(x), rows_per_piece(self.part.originals), threads)
 
 
 class TailLists:
