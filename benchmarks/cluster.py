@@ -49,6 +49,7 @@ class Race:
     def __init__(self, data: Dataset, k: int, sample: int, folder: Path) -> None:
         self.data, self.k, self.folder = data, k, folder / data.name / f"kmeans-k{k}-sample{sample}"
         self.sample = data.rows[np.sort(np.random.default_rng(0).permutation(len(data.rows))[:sample])]
+        self.trained: dict[tuple[str, float], np.ndarray] = {}  # the centroids of peers that ran in this race
         self.our_error = cache(lambda epochs: mean_squared_error(self.sample, self.fit(epochs)))
 
     def fit(self, epochs: float) -> np.ndarray:
@@ -74,8 +75,17 @@ class Race:
         if not path.exists():
             print(f"{self.data.name}: {name}, k={self.k}, {passes:g} passes", flush=True)
             self.folder.mkdir(parents=True, exist_ok=True)
-            path.write_text(json.dumps(self.measure(partial(TRAINERS[name].fit, self.data.rows, self.k, passes))))
+            path.write_text(json.dumps(self.measure(partial(self.train, name, passes))))
         return json.loads(path.read_text())
+
+    def train(self, name: str, passes: float) -> np.ndarray:
+        self.trained[name, passes] = TRAINERS[name].fit(self.data.rows, self.k, passes)
+        return self.trained[name, passes]
+
+    def peer_job(self, name: str, passes: float) -> Callable[[], float]:
+        """Seconds for one round. A fit that was timed earlier in this race counts as the first."""
+        earlier = [self.peer(name, passes)["seconds"]] if (name, passes) in self.trained else []
+        return lambda: earlier.pop() if earlier else seconds(self.train, name, passes)
 
     def peer_passes(self, name: str, target: float) -> float | None:
         """The fewest passes, up to its usual number, in which a peer reaches an error."""
@@ -104,9 +114,7 @@ def run(
     }
 
     runs = [(name, TRAINERS[name].passes) for name in peers] + [(n, p) for n, p in to_lloyd.items() if p]
-    jobs: dict[tuple[str, float], Callable[[], float]] = {
-        (name, passes): partial(seconds, TRAINERS[name].fit, x, k, passes) for name, passes in runs
-    }
+    jobs = {(name, passes): race.peer_job(name, passes) for name, passes in runs}
     if "lloyd" in peers and lloyd != "full":
         scaled = partial(lloyd_seconds_from_two_passes, x, k, TRAINERS["lloyd"].passes)
         jobs["lloyd", TRAINERS["lloyd"].passes] = scaled if lloyd == "scaled" else lambda: usual["lloyd"]["seconds"]
@@ -114,10 +122,8 @@ def run(
     jobs["plain", 0] = partial(seconds, race.plain_fit)
     emeans: dict[str, np.ndarray] = {}
     if "emeans" in peers:
-        train = partial(TRAINERS["emeans"].fit, x, k, TRAINERS["emeans"].passes)
-        del jobs["emeans", TRAINERS["emeans"].passes]
-        jobs["emeans", TRAINERS["emeans"].passes] = partial(seconds, lambda: emeans.update(centroids=train()))
-        jobs["labelling", 0] = partial(seconds, lambda: emeans.update(labels=emeans_labels(x, emeans["centroids"])))
+        key = "emeans", TRAINERS["emeans"].passes
+        jobs["labelling", 0] = partial(seconds, lambda: emeans.update(labels=emeans_labels(x, race.trained[key])))
     took = in_turns(jobs, rounds)
 
     base = usual[peers[0]] if peers else plain

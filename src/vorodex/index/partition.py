@@ -10,9 +10,9 @@ from vorodex.index import lists, projection
 from vorodex.index.centroids import Assigner, Centroids, train
 from vorodex.index.parts import byte_copy
 from vorodex.kernels.listing import Codebook
+from vorodex.kernels.probe import Level
 from vorodex.kernels.rerank import Part, Store
 from vorodex.kernels.rows import Rows
-from vorodex.kernels.search import Level
 from vorodex.rows.frame import Frame, centred_rows, coded_rows, picked, to_floats
 
 CENTROIDS_PER_GROUP = 32

@@ -9,8 +9,9 @@ from vorodex.index.hits import Hits
 from vorodex.index.snapshot import Generation, Snapshot
 from vorodex.index.workspace import FIRST_CAPACITY, new_workspace
 from vorodex.kernels.heap import NO_ITEM
+from vorodex.kernels.probe import Workspace
 from vorodex.kernels.rows import KINDS
-from vorodex.kernels.search import OVERFLOW, STATUS, UNUSABLE, Effort, Workspace, search
+from vorodex.kernels.search import OVERFLOW, STATUS, UNUSABLE, Effort, search
 from vorodex.routing.exact import true_nearest
 from vorodex.simd.compiler import Kernel
 from vorodex.threads import spread

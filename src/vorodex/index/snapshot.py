@@ -14,9 +14,10 @@ from vorodex.index.parts import as_part
 from vorodex.index.settings import Settings
 from vorodex.index.tail import TailLists, TailRows
 from vorodex.index.verification import Verifier
+from vorodex.kernels.probe import Level, Workspace
 from vorodex.kernels.rerank import Store
 from vorodex.kernels.rows import Rows
-from vorodex.kernels.search import Effort, Level, Searchable, Workspace
+from vorodex.kernels.search import Effort, Searchable
 from vorodex.rows.frame import Frame, picked
 
 if TYPE_CHECKING:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from vorodex.kernels.floats import padded
+from vorodex.kernels.probe import PIECE_BLOCKS, RECENT, Workspace
 from vorodex.kernels.rerank import Best, Query
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Visit
-from vorodex.kernels.search import PIECE_BLOCKS, RECENT, Workspace
 from vorodex.rows.frame import Frame
 from vorodex.simd.memory import aligned
 

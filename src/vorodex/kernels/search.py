@@ -5,37 +5,30 @@ The centroids are themselves kept in coded lists, under a few groups, so routing
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, f32, i32, inner
-from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, log_read, part_of, place_of, removed, rerank, settle
+from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, f32, inner
+from vorodex.kernels.probe import PIECE_BLOCKS, Level, Workspace, begin, eligible, search_lists
+from vorodex.kernels.rerank import part_of, place_of, rerank, settle
 from vorodex.kernels.rows import (
     ERROR,
     NORM,
     SIGNED_LIMIT,
     STEP,
-    Rows,
     address,
     prefetch_row,
     quantise,
     read_row,
     usable,
 )
-from vorodex.kernels.scan import LINE, Lists, Matrix, Visit, multiply, scan
+from vorodex.kernels.scan import Matrix, multiply
 from vorodex.kernels.select import cut, rough_cut, sift
 from vorodex.simd.compiler import inline, kernel, routine
-from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, bytes_at, given, location, prefetch, view
-from vorodex.simd.vector import LANES, append, count, load, splat, store
+from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, given, view
+from vorodex.simd.vector import LANES, count, load, splat, store
 
-PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
-RECENT = 512
 MOST_REMOTE_BOOST = f32(16)
 DONE, UNUSABLE, OVERFLOW = range(3)
 STATUS, SCANNED, RANKED, PROBED = range(4)
-
-
-class Level(Struct):
-    lists: Lists
-    store: Store
 
 
 class Searchable(Struct):
@@ -80,140 +73,6 @@ class Effort(Struct):
     least_share: float  # if fewer of the likely rows pass the filter, the lists are not trusted
 
 
-class Workspace(Struct):
-    """All that one thread writes to."""
-
-    queries: Rows
-    query: Query
-    best: Best
-    visit: Visit
-    projected: Floats
-    projected_header: Floats
-    probes: Ints  # the lists to scan
-    probe_scores: Floats
-    bounds: Floats
-    places: Ints  # of the bounds that are left, among the blocks' entries
-    counting: Ints  # 0, 1, 2, ...
-    spare: Floats
-    picks: Ints
-    rows: Ints
-    allowed: Bytes  # if given, a bit for each row of the level in hand
-    share: float
-    copies: int
-    met: int
-    passed: int
-    scanned: int
-    recent: Longs  # rows that were just ranked, plus `round`
-    round: int
-    remoteness: float
-    counters: Longs  # STATUS: why a call ended early; then running totals for the lists of rows
-
-
-@inline
-def _eligible(stored: Store, allowed: Bytes, row: int) -> bool:
-    return (not given(allowed) or (allowed[row >> 3] >> (row & 7)) & 1 != 0) and not removed(stored, row)
-
-
-@routine
-def _rank_entries(level: Level, work: Workspace, picks: Ints, picked: int) -> None:
-    """Rank the rows of the entries at the given places among the visited blocks."""
-    stored, blocks, rows, size = level.store, work.visit.blocks, work.rows, 0
-    offset, recent = level.lists.size - LINE, work.recent
-    for i in range(picked):
-        prefetch(bytes_at(blocks[picks[i] >> 4]), offset)
-    for i in range(picked):
-        row = int(view(bytes_at(blocks[picks[i] >> 4]) + offset, i32)[picks[i] & 15])
-        stop = row + 1
-        if row < 0:
-            row, low, high = ~row, 0, stored.crowd_count
-            while low < high:
-                middle = (low + high) >> 1
-                low, high = (middle + 1, high) if stored.crowds[2 * middle] <= row else (low, middle)
-            stop = max(row + 1, stored.crowds[2 * low - 1] if low else 0)
-        taken, stop = 0, min(stop, stored.count)
-        work.met += row < stop
-        for member in range(row, stop):
-            if not _eligible(stored, work.allowed, member):
-                continue
-            if taken == work.copies:
-                break
-            work.passed += taken == 0
-            taken += 1
-            rows[size], mark = member, work.round + member
-            size += recent[member % RECENT] != mark  # spares most rows that were met in another list too
-            recent[member % RECENT] = mark
-            if size == PIECE_BLOCKS:
-                rerank(stored, rows, size, work.query, work.best)
-                size = 0
-    if size:
-        rerank(stored, rows, size, work.query, work.best)
-
-
-@routine
-def _drain(level: Level, work: Workspace, blocks: int) -> None:
-    """Scan the visited blocks, then rank their entries, lowest bounds first, until no bound is under the limit."""
-    best, bounds, places, size = work.best, work.bounds, work.counting, blocks * LANES
-    work.scanned += size
-    if level.lists.words == 0:
-        stored, found = level.store, 0
-        if given(work.allowed) or stored.version or stored.crowd_count:
-            _rank_entries(level, work, places, size)
-            return
-        for i in range(blocks):
-            rows = load(view(bytes_at(work.visit.blocks[i]), i32), 0)
-            found = append(work.picks, found, rows, (rows >= 0) & (rows < stored.count))
-        rerank(stored, work.picks, found, work.query, best)
-        return
-    scan(level.lists, work.visit, blocks, bounds)
-    wanted, done = min((best.wanted * level.lists.repeats + f32(4)) / work.share, f32(1e9)), -INFINITY
-    while done < best.limit:
-        if best.limit < INFINITY or done > -INFINITY:
-            size, places = sift(bounds, places, size, done, best.limit, bounds, work.places), work.places
-        if (size <= wanted and best.leeway == INFINITY) or not best.wanted or size < 2 * LANES:
-            upto = INFINITY
-        else:
-            upto = rough_cut(bounds, size, wanted, best.leeway, work.spare)
-        _rank_entries(level, work, work.picks, sift(bounds, places, size, done, upto, work.spare, work.picks))
-        wanted, done = min(wanted * f32(2), f32(1e9)), upto if upto > done else INFINITY
-
-
-@routine
-def _search_lists(level: Level, work: Workspace, probes: int, margin: float, blur: float) -> None:
-    lists, visit, query, filled = level.lists, work.visit, work.query, 0
-    size, blocks, bases, doubts = lists.size, visit.blocks, visit.bases, visit.doubts
-    for i in range(probes):
-        prefetch(lists.blocks, lists.starts[work.probes[i]] * size)
-    for i in range(probes):
-        number, base = work.probes[i], work.probe_scores[i]
-        log_read(work.best, number, READ_LIST)
-        reach = query.length if query.by_product else np.sqrt(max(base, f32(0)))
-        doubt = f32(2) * (margin * reach + blur)
-        block, stop = (
-            location(lists.blocks) + lists.starts[number] * size,
-            location(lists.blocks) + lists.starts[number + 1] * size,
-        )
-        chained = lists.tail_first[number] if given(lists.tail_first) else 0
-        while block < stop or chained:
-            if block >= stop:
-                block, chained = location(lists.tail_blocks) + chained * size, lists.tail_next[chained]
-                stop = block + size
-            blocks[filled], bases[filled], doubts[filled] = block, base, doubt
-            filled, block = filled + 1, block + size
-            if filled == PIECE_BLOCKS:
-                _drain(level, work, filled)
-                filled = 0
-    if filled:
-        _drain(level, work, filled)
-
-
-@inline
-def _start(work: Workspace, wanted: float, leeway: float, limit: float, allowed: Bytes, share: float) -> None:
-    best = work.best
-    best.size, best.wanted, best.leeway, best.limit, best.scored = 0, wanted, leeway, limit, 0
-    work.allowed, work.share, work.met, work.passed, work.scanned = allowed, share, 0, 0, 0
-    work.round += 1 << 31
-
-
 @routine
 def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blur: float) -> int:
     """Leave the lists to probe, and their centroids' scores, in the workspace. Returns their number."""
@@ -228,8 +87,8 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     upto = rough_cut(scores, groups.count, effort.groups * boost, leeway, work.spare)
     probes = sift(scores, work.counting, groups.count, -INFINITY, upto, work.probe_scores, work.probes)
     trace_capacity, best.trace_capacity = best.trace_capacity, 0  # the router is small, and is verified whole
-    _start(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
-    _search_lists(index.centroids, work, probes, min(effort.route_margin * boost, f32(1)), blur)
+    begin(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
+    search_lists(index.centroids, work, probes, min(effort.route_margin * boost, f32(1)), blur)
     if index.rows.lists.words == 0:  # flat lists promise the very nearest centroids
         settle(index.centroids.store, query, best)
     best.trace_capacity = trace_capacity
@@ -273,8 +132,8 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
                 if work.remoteness > effort.remote:
                     boost = min((work.remoteness / effort.remote) ** effort.remote_power, MOST_REMOTE_BOOST)
                     probes = _route(index, work, effort, boost, blur)
-            _start(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
-            _search_lists(index.rows, work, probes, effort.margin, f32(3) * blur)
+            begin(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
+            search_lists(index.rows, work, probes, effort.margin, f32(3) * blur)
             work.counters[SCANNED] += work.scanned
             work.counters[PROBED] += probes
             if work.passed < effort.least_share * work.met:
@@ -283,11 +142,11 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
                 unlisted = index.listed
             boost *= f32(4)  # the lists held too few rows
     if not unlisted:
-        _start(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
+        begin(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
     by_matches, size = given(among.matches) and not unlisted, 0
     for i in range(unlisted, among.count if by_matches else stored.count):
         work.rows[size] = among.matches[i] if by_matches else i
-        size += _eligible(stored, among.rows, work.rows[size])
+        size += eligible(stored, among.rows, work.rows[size])
         if size == PIECE_BLOCKS:
             rerank(stored, work.rows, size, query, best)
             size = 0
