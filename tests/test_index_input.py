@@ -219,11 +219,12 @@ def test_a_few_huge_dimensions_or_one_huge_row(kind, metric, part):
 @metrics
 @pytest.mark.parametrize("added", [20, 100])
 def test_queries_and_later_rows_far_outside_the_first_range(kind, size, metric, added):
+    # For inner products an offset would make all queries one direction, and recall is a mean over many.
     x, far = clumps(size), clumps(added + 30, seed=1) * 50 + 1000 * (metric != "ip")
     index = build(x, kind=kind, metric=metric)
     assert_finds(index, far, x)
     index.add(far[:added])
-    assert_finds(index, far, np.vstack([x, far[:added]]), least=0.85)
+    assert_finds(index, far, np.vstack([x, far[:added]]))
 
 
 @kinds

@@ -86,8 +86,10 @@ class Examiner:
         found = np.full(len(self.trial.queries), np.nan, np.float32)
         effort = effort_for(self.snapshot, Dials(4, 0), 1, self.among).replace(remoteness=found)
         nearest(self.snapshot, effort, self.trial.queries, 1)
-        median, high = np.nanquantile(found, [0.5, 0.9]).tolist()
-        return (high, math.log(6) / math.log(max(high / median, 1.1))) if median > 0 else (3e38, 0.0)
+        median, high, highest = np.nanquantile(found, [0.5, 0.9, 0.998]).tolist()
+        if not median > 0:
+            return 3e38, 0.0
+        return high, math.log(6) / math.log(max(high / median, (highest / high) ** (1 / 3), 1.1))
 
     def measure(self, dials: Dials, count: int | None = None) -> Reading:
         counters: list[np.ndarray] = []

@@ -49,7 +49,7 @@ def effort_for(
         remote_power=dials.remote_power,
         cost=0 if dials.fixed else dials.cost,
         margin=min(dials.margin * noise, 1.0),
-        route_margin=min(4 * noise if flat else max(dials.margin - 1.5, 0) * noise, 1.0),
+        route_margin=min(4 * noise if flat else max(dials.margin - 2, -0.5) * noise, 1.0),
         confidence=min(max(1.5, 2 * dials.margin) / math.sqrt(shared.settings.dim), 1.0),
         named=named,
         copies=copies or k or snapshot.count + 1,

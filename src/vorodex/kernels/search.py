@@ -26,7 +26,7 @@ from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, given, view
 from vorodex.simd.vector import LANES, count, load, splat, store
 
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
-MOST_REMOTE_BOOST = f32(16)
+REMOTE_BOOST = f32(16)  # enough for queries of another kind; only those far beyond all rows get more
 DONE, UNUSABLE, OVERFLOW = range(3)
 STATUS, SCANNED, RANKED, PROBED = range(4)
 
@@ -88,7 +88,7 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     probes = sift(scores, work.counting, groups.count, -INFINITY, upto, work.probe_scores, work.probes)
     trace_capacity, best.trace_capacity = best.trace_capacity, 0  # the router is small, and is verified whole
     begin(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
-    search_lists(index.centroids, work, probes, min(effort.route_margin * boost, f32(1)), blur)
+    search_lists(index.centroids, work, probes, effort.route_margin, blur)
     if index.rows.lists.words == 0:  # flat lists promise the very nearest centroids
         settle(index.centroids.store, query, best)
     best.trace_capacity = trace_capacity
@@ -129,8 +129,15 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
             probes = _route(index, work, effort, boost, blur)
             if boost == 1:
                 work.remoteness = _remoteness(index, work, probes)
-                if work.remoteness > effort.remote:
-                    boost = min((work.remoteness / effort.remote) ** effort.remote_power, MOST_REMOTE_BOOST)
+                more = (
+                    (work.remoteness / effort.remote) ** effort.remote_power
+                    if work.remoteness > effort.remote
+                    else boost
+                )
+                if more > 1.4:  # less is not worth routing again for
+                    boost = max(min(more, REMOTE_BOOST), more / REMOTE_BOOST)
+                    if boost >= MOST_BOOST:
+                        break
                     probes = _route(index, work, effort, boost, blur)
             begin(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
             search_lists(index.rows, work, probes, effort.margin, f32(3) * blur)
