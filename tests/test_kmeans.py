@@ -223,3 +223,9 @@ def test_balance_spreads_copies_of_one_row(copies):
     x[:copies] = x[0]
     labels = KMeans(50, balance=1.2, compute_labels=False, random_state=0).fit_predict(x)
     assert np.bincount(labels).max() <= 120
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_heavy_tails_leave_no_clusters_empty(seed):
+    x = np.random.default_rng(seed).standard_cauchy((8000, 8)).astype(np.float32)
+    assert len(np.unique(KMeans(300, random_state=seed).fit(x).labels_)) >= 299

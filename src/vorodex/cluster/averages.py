@@ -20,14 +20,17 @@ class Running:
         self.counts, self.closing_counts, self.removal_costs = np.zeros((3, len(seeds)))
         # A cluster of a few far rows is met once a pass, and would look free to remove in between.
         self.pass_costs, self.pass_done = np.zeros((2, len(seeds))), np.zeros(1)  # in this pass and the last
+        self.pass_rows = np.zeros((2, len(seeds)))
         self.gains, self.closing_gains, self.spreads = np.zeros((3, len(seeds)), np.float32)
         self.rivals = np.arange(len(seeds), dtype=np.int32)
 
-    def absorb(self, mass: np.ndarray, removal_costs: np.ndarray, step: Step) -> None:
+    def absorb(self, rows: np.ndarray, mass: np.ndarray, removal_costs: np.ndarray, step: Step) -> None:
         """Blend a batch into the counts, and set how far each mean moves per unit of summed residual."""
         self.removal_costs += step.size * (removal_costs - self.removal_costs)
         if self.pass_done[0] > 1 - step.share / 2:
             self.pass_costs[1], self.pass_costs[0], self.pass_done[0] = self.pass_costs[0], 0, 0
+            self.pass_rows[1], self.pass_rows[0] = self.pass_rows[0], 0
+        self.pass_rows[0] += rows
         self.pass_costs[0] += step.share * removal_costs
         self.pass_done += step.share
         self.counts += step.size * (mass - self.counts)
@@ -50,6 +53,7 @@ class Running:
         # What removing either half would cost is what the split gained.
         self.removal_costs[moved] = self.removal_costs[donors] = 4 / math.pi * self.spreads[donors]
         self.pass_costs[:, moved] = self.pass_costs[:, donors] = 0
+        self.pass_rows[:, moved] = self.pass_rows[:, donors] = 0
         for halved in (self.counts, self.closing_counts):
             halved[moved] = halved[donors] = halved[donors] / 2
         self.axes[moved] = self.axes[donors]

@@ -55,7 +55,7 @@ class CpuBackend:
         weights = _NO_WEIGHTS if self.weights is None else self.weights[start:]
         accumulate.tally(found, distances, weights, weighted, stop - start, k, self.tally)
         mass, error, removal_costs = self.tally.totals
-        self.state.absorb(mass, removal_costs, step)
+        self.state.absorb(np.bincount(found[:, 0], minlength=k), mass, removal_costs, step)
         batch = (self._batch, weights, weighted, self.tally, self.averages)
         flags = (step.size, step.closing is not None, step.watch_axes)
         pieces = 1 + (stop - start + 2 * k) * self._batch.width // (1 << 19)

@@ -57,7 +57,9 @@ def _by_size(
 
 def _by_cost(state: Running, plan: Plan, error: float) -> tuple[np.ndarray, np.ndarray]:
     """Pair the cheapest removals with the most gainful splits, for as long as the gain is the greater."""
-    counts, rivals, gains = state.counts, state.rivals, 2 / math.pi * state.spreads * (state.counts > 0)
+    # A lone far row only seems spread, while its centroid is on the way to it. Each split would leave an empty cluster.
+    divisible = (state.pass_rows.max(axis=0) > 1) & (state.counts > 0)
+    counts, rivals, gains = state.counts, state.rivals, 2 / math.pi * state.spreads * divisible
     costs = np.maximum(state.removal_costs, state.pass_costs.max(axis=0))
     low = plan.cheap * np.partition(costs, len(costs) // 2)[len(costs) // 2]
     needs = np.where(costs <= low, costs, SURE * costs)  # the gain that a move must have
