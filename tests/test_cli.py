@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -154,7 +155,7 @@ def test_hdf5_gives_rows_queries_and_metric(run, index):
     assert facts(run("info set.hdf5").out).items() >= {"Rows": "600", "Metric": "cosine"}.items()
     assert facts(run("cluster set.hdf5 -k 3").out)["Metric"] == "cosine"
     assert facts(run("build set.hdf5 -o set.vdx --metric ip").out)["Metric"] == "ip"
-    assert facts(run("build set.hdf5 -o set.vdx").out)["Metric"] == "cosine"
+    assert facts(run("build set.hdf5 -o set.vdx --overwrite").out)["Metric"] == "cosine"
     assert [line["id"] for line in table(run("search set.vdx set.hdf5 -k 1").out)] == ["40", "41", "42"]
     assert "warning: set.hdf5 names the metric cosine, but the index uses l2" in run("search rows.vdx set.hdf5").err
 
@@ -205,9 +206,9 @@ def test_demo_recall_counts_ties_and_misses():
         ("cluster rows.npy -k 3 --labels absent/labels.npy", 1, "no folder"),
         ("build rows.npy -o rows.npy", 1, "refusing"),
         ("build rows.npy -o .", 1, "refusing"),
-        ("build rows.npy -o rows.vdx --metric manhattan", 1, "manhattan"),
-        ("build rows.npy -o rows.vdx --ids queries.npy", 1, "ids"),
-        ("build nan.npy -o rows.vdx", 1, "row 4"),
+        ("build rows.npy -o rows.vdx --overwrite --metric manhattan", 1, "manhattan"),
+        ("build rows.npy -o rows.vdx --overwrite --ids queries.npy", 1, "ids"),
+        ("build nan.npy -o rows.vdx --overwrite", 1, "row 4"),
         ("search rows.vdx queries.npy -o queries.npy", 1, "also uses"),
         ("search rows.vdx queries.npy -o rows.vdx/found.csv", 1, "also uses"),
         ("search rows.vdx queries.npy --exact --nprobe 2", 1, "nprobe"),
@@ -282,3 +283,16 @@ def test_a_closed_pipe_ends_quietly(index):
         assert process.stdout.readline() == "query,rank,id,distance\n"
         process.stdout.close()
         assert "rror" not in process.stderr.read()
+
+
+def test_build_keeps_an_index_that_is_there(run):
+    run("build rows.npy -o rows.vdx")
+    assert "--overwrite" in run("build queries.npy -o rows.vdx", status=1).err
+    Path("gone.txt").write_text("3\n4\n")
+    assert facts(run("remove rows.vdx --ids gone.txt").out)["Rows"] == "598"
+    assert facts(run("build rows.npy -o rows.vdx --overwrite").out)["Rows"] == "600"
+
+
+def test_attributes_that_would_lose_digits_are_refused(run):
+    Path("big.csv").write_text("key\n" + "".join(f"{2**64 + i}\n" for i in range(600)))
+    assert "beyond int64" in run("build rows.npy -o rows.vdx --attributes big.csv", status=1).err

@@ -102,13 +102,16 @@ def build(
     dtype: Annotated[str | None, Option(help="The type to keep the vectors in, such as float16.")] = None,
     threads: Threads = None,
     seed: Seed = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is there already.")] = False,
 ) -> None:
     """Build an index of the rows of a file, and save it."""
     from vorodex.rows.files import open_file
-    from vorodex.storage import check_destination
+    from vorodex.storage import check_destination, holds_index
 
     source = open_file(file)
     check_destination(output)
+    if not overwrite and holds_index(output):
+        raise FileExistsError(f"there is already an index at {output}; --overwrite replaces it")
     outputs.check_folder_of(output)
     settings = _given(metric=metric or source.metric, kind=kind, nlist=nlist, spill=spill)
     settings |= _given(dtype=dtype, threads=threads, random_state=seed) | _labels(ids, attributes)
@@ -185,11 +188,9 @@ def remove(
     if bool(names) + (ids is not None) + (where is not None) != 1:
         raise BadParameter("name the rows in one way: by their ids, by --ids or by --where")
     index = _load(path, threads)
-    if ids:
-        removed = index.remove(open_ids(ids))
-    elif names:
+    if where is None:
         try:
-            typed = [index.id_type(name) for name in names]
+            typed = [index.id_type(n) if isinstance(n, str) else n for n in (open_ids(ids) if ids else names or ())]
         except ValueError as error:
             raise ValueError(f"the ids of this index are whole numbers: {error}") from None
         removed = index.remove(typed)

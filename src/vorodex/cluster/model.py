@@ -1,6 +1,7 @@
 """Centroids in the user's coordinates: fitting them as `Options` ask, and labelling rows with them."""
 
 import math
+import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,8 @@ def fit_model(x: np.ndarray, weights: np.ndarray | None, options: Options, rando
     plan, frame = options.plan(counted, dim, budget), Frame.around(x, options.metric)
     init = _seeds(options.start(counted, dim), frame, k, threads)
     seed, hashes = int(checks.generator(random_state).integers(2**63)), frame.survey(x, threads)
+    if fault := frame.blurring(x):  # clusters wider than the blur are still right
+        warnings.warn(fault, stacklevel=3)
     mean_weight = 1.0 if weights is None else float((weights / counted).sum())
     relative = relative_weights(weights, mean_weight)
     checkpoint = None

@@ -1,5 +1,6 @@
 """Fitting rows that come in chunks, with no end in sight."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,8 @@ class Stream:
         """The model after these rows. Up to a batch of them may wait for more."""
         frame = self.model.frame if self.model else Frame.around(x, self.options.metric)
         frame.survey(x, self.options.threads)
+        if fault := frame.blurring(x):
+            warnings.warn(fault, stacklevel=3)
         chunk = (x, np.ones(len(x))) if weights is None else (x[weights > 0], weights[weights > 0])
         count = self._count + len(chunk[0])
         if self.model is None or self._state is None:

@@ -77,6 +77,8 @@ class Postings:
         owners, self._tags = np.arange(len(column)), is_tags(column.type)
         if self._tags:
             column, owners = pc.list_flatten(column), np.repeat(owners, pc.list_value_length(column).fill_null(0))
+        if column.type in (pa.float32(), pa.float64()):
+            column = pc.add(column, pa.scalar(0, column.type))  # makes -0.0 the same as 0.0
         coded = pc.dictionary_encode(column)
         codes = coded.indices.fill_null(len(coded.dictionary)).to_numpy().astype(np.int64)
         self._values, self._rows = coded.dictionary, (np.sort(codes << 31 | owners) & 2**31 - 1).astype(np.int32)
@@ -160,9 +162,13 @@ class Attributes(NamedTuple):
         if other == self.schema:
             return other
         try:
-            return pa.unify_schemas([self.schema, other], promote_options="permissive")
+            wider = pa.unify_schemas([self.schema, other], promote_options="permissive")
         except _ARROW_ERRORS as error:
             raise TypeError(f"attributes must keep their types: {error}") from None
+        for column in (*self.schema, *other):
+            if column.type == pa.large_string() != wider.field(column.name).type:
+                raise TypeError(f"attributes must keep their types: {column.name!r} would mix text and bytes")
+        return wider
 
     def appended(self, table: pa.Table | None, count: int) -> "Attributes":
         table = _blank(count) if table is None else table

@@ -72,7 +72,11 @@ class Examiner:
         kept = snapshot.calibration.kept if among is NO_FILTER else {}
         key = "truth", k, snapshot.token  # any change of the rows changes the true neighbours
         if key not in kept:
-            queries, own = (side[: min(most, max(256, 100_000 // k))] for side in trial_of(snapshot))
+            trial = trial_of(snapshot)
+            if among is not NO_FILTER:  # queries away from a filter's matches are the harder ones
+                outside = np.argsort(np.isin(trial.own, among.matches), kind="stable")
+                trial = Trial(trial.queries[outside], trial.own[outside])
+            queries, own = (side[: min(most, max(256, 100_000 // k))] for side in trial)
             truth = without_own(own, *exactly(snapshot, queries, k + 1, threads, among.matches))[0]
             kept[key] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
         self.trial, self.limits, self.possible = kept[key]
@@ -96,7 +100,7 @@ class Examiner:
         queries, own, limits = self.trial.queries[:count], self.trial.own[:count], self.limits[:count]
         effort = effort_for(self.snapshot, dials, self.k + 1, self.among)
         distances = without_own(own, *nearest(self.snapshot, effort, queries, self.threads, counters.append))[0]
-        found = ((distances <= limits + 1e-6 * np.abs(limits)) & np.isfinite(distances)).sum(axis=1)
+        found = ((distances <= limits) & np.isfinite(distances)).sum(axis=1)
         recalls = np.where(self.possible[:count] > 0, found / np.maximum(self.possible[:count], 1), 1)
         means = np.sum(counters, axis=0) / len(queries)
         cost = means[SCANNED] * entry_bytes(self.snapshot) + means[RANKED] * row_bytes(self.snapshot)

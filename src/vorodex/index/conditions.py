@@ -59,8 +59,8 @@ def _values(schema: pa.Schema, name: Any, listed: list[Any]) -> list[Any] | pa.A
         return listed
     family = next((family for family, test in _FAMILIES.items() if test(kind)), None)
     try:
-        values = pa.array(listed)
-    except (pa.ArrowException, OverflowError):
+        values = pa.array(np.array(listed) if isinstance(listed[0], np.datetime64) else listed)
+    except (pa.ArrowException, OverflowError, TypeError):
         values = None
     if values is not None and family == "dates and times" and _FAMILIES["text"](values.type):
         with contextlib.suppress(pa.ArrowException):

@@ -55,5 +55,6 @@ def effort_for(
         copies=copies or k or snapshot.count + 1,
         exhaustive=math.isinf(dials.probes),
         among=among,
+        live_share=snapshot.live / max(snapshot.count, 1),
         least_share=least_share,
     )

@@ -97,6 +97,11 @@ def _attributes_after(earlier: Any, stored: int, table: Any, count: int) -> Any:
     return earlier and earlier.appended(table, count)
 
 
+def _refuse_blurring(frame: Frame, x: np.ndarray) -> None:
+    if fault := frame.blurring(x):
+        raise ValueError(fault)
+
+
 def _misfit(dtype: np.dtype[Any]) -> ValueError:
     return ValueError(f"some values of these rows do not fit dtype={dtype.name!r}; use dtype='float32'")
 
@@ -108,6 +113,7 @@ def _started(old: Snapshot, x: np.ndarray, ids: np.ndarray, table: Any, threads:
     if settings.dtype not in (None, "float32") and frame.origin.any():
         frame = Frame.around(x.astype(np.float32), settings.metric)
     hashes = frame.survey(x, threads)
+    _refuse_blurring(frame, x)
     if frame.scale < LEAST_SCALE:
         raise ValueError(f"the rows' lengths are about {1 / frame.scale:.0e}, and the limit is {1 / LEAST_SCALE:.0e}")
     dtype = np.dtype(settings.dtype or (x.dtype if x.dtype.name in STORED_TYPES else np.float32))
@@ -145,6 +151,7 @@ def _with_type_for(
             return _with_type_for(
                 changes.rebuilt(old, settings, shared.given, threads, verbose, origin), x, threads, verbose
             )
+    _refuse_blurring(shared.frame, x)
     kept = narrowed(x, shared.frame, dtype, rounding=bool(settings.dtype))
     if kept is not None:
         return old, kept, hashes

@@ -11,6 +11,7 @@ from vorodex.simd.vector import LANES, append, bits, dot4, fma, lane_numbers, lo
 
 AHEAD_BYTES = 6144
 STREAM_AHEAD = 1024  # floats
+MOST_TIES = 256
 VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
 READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
 
@@ -128,14 +129,24 @@ def tighten(best: Best) -> None:
 
 
 @routine
+def _break_ties(store: Store, query: Query, best: Best) -> None:
+    """Keep no more rows at the very limit than are wanted, or many equal scores would take quadratic time."""
+    settle(store, query, best)
+    spare, end = int(best.wanted), 0
+    for i in range(best.size):
+        spare -= best.lows[i] == best.limit
+        best.lows[end], best.highs[end], best.rows[end] = best.lows[i], best.highs[i], best.rows[i]
+        end += best.lows[i] < best.limit or spare >= 0
+    best.size = end
+
+
+@routine
 def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> None:
     """Score `count` rows and keep those that may win."""
     coded, header = given(store.base.coded), query.header
     lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, count)
     crowded = min(2 * best.size + int(min(3 * best.wanted, f32(1e6))) + 48, best.capacity)
     best.scored += count
-    room = int(min(f32(3) * best.wanted + f32(32), f32(best.capacity))) if best.wanted else best.capacity
-    due = 2 * best.size + room  # an early limit spares most of a long run of rows the search for repeats
     for i in range(count if lead < count < 6 * lead else 0):  # starts all page walks at once
         part = part_of(store, rows[i])
         prefetch(address(part.coded if coded else part.originals, place_of(store, rows[i])), 0)
@@ -179,12 +190,11 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
         best.size = size + (repeated == 0)
         if best.size >= crowded:
             tighten(best)
+            if best.wanted and best.size > 2 * best.wanted + MOST_TIES:
+                _break_ties(store, query, best)
             crowded = min(max(crowded, 2 * best.size), best.capacity)
             if 2 * best.size > best.capacity:
                 best.overflowed, best.size = 1, 0
-        elif best.size == due:
-            tighten(best)
-            due = 2 * best.size + room
     tighten(best)
 
 

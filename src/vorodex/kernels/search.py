@@ -70,6 +70,7 @@ class Effort(Struct):
     copies: int  # the most rows to take from one crowd
     exhaustive: int  # whether to rank every row, and use no list
     among: Filter
+    live_share: float
     least_share: float  # if fewer of the likely rows pass the filter, the lists are not trusted
 
 
@@ -120,7 +121,7 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
     query.length, query.confidence = np.sqrt(query.header[NORM]), effort.confidence
     among, unlisted, work.copies = effort.among, 0, effort.copies
     if index.listed and not effort.exhaustive:
-        header, boost = work.projected_header, f32(1)
+        header, boost, widened = work.projected_header, f32(1), False
         multiply(index.projection, query.codes, query.total, query.header[STEP], work.projected)
         visit.total = quantise(work.projected, index.projection.count, SIGNED_LIMIT, 0, visit.query, header)
         visit.step, visit.weight = header[STEP], max(query.length, SHORTEST) if query.by_product else f32(1)
@@ -145,9 +146,14 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
             work.counters[PROBED] += probes
             if work.passed < effort.least_share * work.met:
                 break
-            if best.size >= effort.k or best.overflowed:
+            # Where removals or a filter have thinned the query's surroundings, its neighbours lie farther out.
+            thinned = f32(work.met) * among.share * effort.live_share / f32(max(work.passed, 1))
+            if best.size < effort.k and not best.overflowed:
+                boost *= f32(4)
+            elif thinned > 1.4 and not widened and effort.leeway < INFINITY:
+                boost, widened = boost * min(thinned**4, f32(64)), True
+            else:
                 unlisted = index.listed
-            boost *= f32(4)  # the lists held too few rows
     if not unlisted:
         begin(work, f32(effort.k), INFINITY, effort.limit, among.rows, among.share)
     by_matches, size = given(among.matches) and not unlisted, 0

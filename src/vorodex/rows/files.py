@@ -72,9 +72,16 @@ def open_attributes(path: str | os.PathLike[str]) -> Any:
     if (reader := readers.get(Path(path).suffix.lower())) is None:
         raise ValueError(f"cannot read attributes from {path}: it must be a file ending in {', '.join(readers)}")
     try:
-        return reader(str(Path(path).resolve()))
+        table = reader(str(Path(path).resolve()))
     except ArrowInvalid as error:
         raise ValueError(f"cannot read attributes from {path}: {error}") from None
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.type == "double" and reader is not readers[".parquet"]:
+            values = np.abs(column.drop_null().to_numpy())
+            if len(values) and 2**63 <= values.max() < 1e40 and (values == np.floor(values)).all():
+                cause = f"{name!r} holds whole numbers beyond int64, which would lose digits"
+                raise ValueError(f"cannot read attributes from {path}: {cause}; give them as text, in JSON Lines")
+    return table
 
 
 def _read(path: Path, part: Part) -> RowFile:

@@ -12,6 +12,10 @@ from vorodex.threads import spread
 
 SAMPLE = 512
 PIECE_BYTES = 1 << 21
+_BLURRED = (
+    "row {} moves by {:.3g} in float32, too far to tell it from others: "
+    "a column can hold values far from zero, such as timestamps, only if they lie near one another"
+)
 
 
 class Frame(NamedTuple):
@@ -35,9 +39,10 @@ class Frame(NamedTuple):
         sample = x[:: -(-len(x) // SAMPLE)].astype(np.float64)
         sample[~(np.abs(sample) < 3e38)] = 0
         if metric == "l2" and x.dtype == np.float64 and (sample.astype(np.float32) != sample).any():
-            low, middle, high = np.sort(sample, axis=0)[[len(sample) // 8, len(sample) // 2, ~(len(sample) // 8)]]
-            unknown_spread = 256 * (len(sample) < 16)  # a few rows alike may just be a few rows
-            frame.origin[:] = np.where(np.abs(middle) > 16 * (high - low + unknown_spread), middle, 0)
+            middle = np.sort(sample, axis=0)[len(sample) // 2]
+            scatter = np.linalg.norm(np.sort(np.abs(sample - middle), axis=0)[len(sample) // 2]) / x.shape[1] ** 0.5
+            scatter += 128 * (len(sample) < 16)  # a few rows alike may just be a few rows
+            frame.origin[:] = np.where(np.abs(middle) > 32 * scatter, middle.astype(np.float32), 0)
             sample -= frame.origin
         sizes = np.sqrt(np.einsum("ij,ij->i", sample, sample))
         present = np.sort(sizes[sizes > 0])
@@ -78,6 +83,27 @@ class Frame(NamedTuple):
             self.refuse(x[min(faults)], f"{noun} {min(faults)}")
         return hashes
 
+    def blurring(self, x: np.ndarray) -> str | None:
+        """What is wrong, if narrowing to float32 would move surveyed rows by more than tells them apart."""
+        if shifted := self.origin.any():
+            piece = 1 + PIECE_BYTES // (8 * x.shape[1])
+            for start in range(0, len(x), piece):
+                rows = x[start : start + piece].astype(np.float64)
+                errors = _rounding(rows - self.origin)
+                for i in np.flatnonzero(errors > 1e-3 * np.linalg.norm(rows, axis=1))[:1]:
+                    return _BLURRED.format(start + i, errors[i])
+        if len(x) < 2 or self.unit or not (shifted or x.dtype == np.float64):
+            return None
+        step = -(-len(x) // SAMPLE)
+        sample = x[::step] - self.origin
+        errors, gaps = _rounding(sample), np.sort(np.linalg.norm(np.diff(sample, axis=0), axis=1))
+        gaps = gaps[gaps > 0]
+        for i in np.flatnonzero(errors > 0.01 * gaps[len(gaps) // 8])[:64] if len(gaps) else ():
+            others = np.linalg.norm(sample - sample[i], axis=1)
+            if errors[i] > 0.25 * others[others > 0].min():
+                return _BLURRED.format(i * step, errors[i])
+        return None
+
     def refuse(self, row: np.ndarray, name: str) -> NoReturn:
         if not np.isfinite(row).all():
             raise ValueError(f"{name} contains {'NaN' if np.isnan(row).any() else 'infinity'}")
@@ -91,6 +117,10 @@ class Frame(NamedTuple):
         """Centred, padded rows in the user's coordinates, as float64."""
         dim = len(self.origin)
         return np.add(centred[:, :dim], self.centre[:dim], dtype=np.float64) / self.scale + self.origin
+
+
+def _rounding(rows: np.ndarray) -> np.ndarray:
+    return np.asarray(np.linalg.norm(rows - rows.astype(np.float32), axis=1))
 
 
 def _rows(x: np.ndarray, order: np.ndarray | None, **frame: object) -> Rows:
