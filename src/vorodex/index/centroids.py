@@ -20,9 +20,9 @@ from vorodex.simd.vector import LANES
 
 ROWS_PER_CENTROID = 64  # in training
 EPOCHS = 2.0  # after one pass a query scans a third more; after four, 2% less
-TOLERANCE = 0.005
+TOLERANCE = 0.0025
 BALANCE = 2.0  # times the mean size; larger lists are split, so that no query pays for a giant one
-ROUTE_TOLERANCE = 0.0015
+ROUTE_TOLERANCE = 0.0004  # at four times this, rows miss good lists and searches take 5% longer
 TRIAL_ROWS = 512
 
 

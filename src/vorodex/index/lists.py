@@ -14,7 +14,7 @@ from vorodex.simd.vector import LANES
 from vorodex.threads import spread
 
 SOAR_WEIGHT = 1.5
-CANDIDATES = 12  # nearest centroids among which a row's lists are chosen
+CANDIDATES = 20  # nearest centroids among which a row's lists are chosen
 ROUTED_AT_ONCE = 1 << 16
 CROWD = 16  # more equal rows than this share their entries
 _NO_TAIL = np.zeros(1, np.int64)

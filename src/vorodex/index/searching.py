@@ -19,6 +19,7 @@ from vorodex.threads import spread
 PIECE = 128  # queries
 RANGE_ROOM = 1 << 18  # results
 _FLOAT32, _INT64, _SEARCH = np.dtype(np.float32), np.dtype(np.int64), cast(Kernel, search)
+_new, _empty = object.__new__, np.empty
 _NO_ENDS = np.empty(0, np.int64)
 
 
@@ -77,24 +78,26 @@ def _call(
 
 def quick_search(snapshot: Snapshot, effort: Effort, query: Any) -> Hits | None:
     """The usual call, one float32 query, in about a microsecond of Python. None if it needs the general path."""
-    shared = snapshot.generation
-    if type(query) is not np.ndarray or query.dtype is not _FLOAT32 or query.strides[-1:] != (4,) or shared.shifted:
+    shared, k = snapshot.generation, effort.k
+    if type(query) is not np.ndarray or query.dtype is not _FLOAT32:
         return None
-    if query.shape == shared.query_shape:
-        shape: Any = effort.k
-    elif query.shape == (1, *shared.query_shape):
-        shape = (1, effort.k)
-    else:
+    shape = k if query.shape == shared.query_shape else (1, k) if query.shape == shared.row_shape else None
+    if shape is None or query.strides[-1] != 4:
         return None
     try:
         work = shared.workspaces.pop()
     except IndexError:
         return None
-    ids, distances, answered = np.empty(shape, _INT64), np.empty(shape, _FLOAT32), 0
-    if not work.best.trace_capacity:
-        answered = _SEARCH.entry(snapshot.searchable, work, effort, query, 0, 0, 1, distances, ids, effort.k, ids)
+    hits = _new(Hits)
+    hits.ids = ids = _empty(shape, _INT64)
+    hits.distances = distances = _empty(shape, _FLOAT32)
+    answered = not work.best.trace_capacity and _SEARCH.entry(
+        snapshot.searchable, work, effort, query, 0, 0, 1, distances, ids, k, ids
+    )
     shared.workspaces.append(work)
-    return Hits(ids if effort.named else snapshot.ids_of(ids), distances) if answered else None
+    if answered and not effort.named:
+        hits.ids = snapshot.ids_of(ids)
+    return hits if answered else None
 
 
 def nearest(

@@ -46,7 +46,9 @@ class Generation:
         self.part = as_part(frame, base.originals, base.coded, base.ids, self.removals)
         self.lists = None if base.blocks is None or base.starts is None else lists.as_lists(base.blocks, base.starts)
         self.token = object()  # stands for this in caches, without keeping it alive
-        self.query_shape, self.shifted = (settings.dim,), bool(frame.origin.any())
+        self.shifted = bool(frame.origin.any())
+        # The shapes of one float32 query that kernels can read as it is.
+        self.query_shape, self.row_shape = (None, None) if self.shifted else ((settings.dim,), (1, settings.dim))
         self.stored_ids: dict[str, np.ndarray] | None = None  # what was saved, so that a later save knows it
         self.saved_tail: list[Any] = []
         self.directory = Directory()

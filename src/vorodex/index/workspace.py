@@ -12,6 +12,7 @@ from vorodex.simd.memory import aligned
 
 FIRST_CAPACITY = 1024
 TRACE_CAPACITY = 1 << 16
+_IN_PYTHON = aligned(8, np.int64)
 
 
 def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capacity: int, traced: bool) -> Workspace:
@@ -57,5 +58,6 @@ def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capaci
         picks=aligned(entries, np.int32),
         rows=aligned(PIECE_BLOCKS, np.int32),
         recent=np.zeros(RECENT, np.int64),
+        in_python=_IN_PYTHON,
         counters=np.zeros(4, np.int64),
     )

@@ -47,6 +47,7 @@ class Workspace(Struct):
     scanned: int
     recent: Longs  # rows that were just ranked, plus `round`
     round: int
+    in_python: Longs  # shared by all threads: whether one has left a search and not yet begun its next
     remoteness: float
     counters: Longs  # STATUS: why a call ended early; then running totals for the lists of rows
 

@@ -22,11 +22,12 @@ from vorodex.kernels.rows import (
 from vorodex.kernels.scan import Matrix, multiply
 from vorodex.kernels.select import cut, rough_cut, sift
 from vorodex.simd.compiler import inline, kernel, routine
-from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, given, view
+from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, exchange, given, view
 from vorodex.simd.vector import LANES, count, load, splat, store
 
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
 REMOTE_BOOST = f32(16)  # enough for queries of another kind; only those far beyond all rows get more
+MOST_SPINS = 1000  # a few microseconds
 DONE, UNUSABLE, OVERFLOW = range(3)
 STATUS, SCANNED, RANKED, PROBED = range(4)
 
@@ -206,6 +207,7 @@ def search(
     """
     rows, query, best, written = work.queries, work.query, work.best, 0
     rows.data, rows.kind, rows.stride, best.overflowed = queries, kind, stride, 0
+    exchange(work.in_python, 0)
     for i in range(size):
         read_row(rows, i, query.values)
         if not usable(rows, inner(query.values, query.values, query.width)):
@@ -223,4 +225,8 @@ def search(
             effort.remoteness[i] = work.remoteness
         if not effort.k:
             ends[i] = written
+    # A thread that finds the GIL taken goes to sleep, and waking it takes longer than a query. So wait a moment here.
+    for _ in range(MOST_SPINS):
+        if not exchange(work.in_python, 1):
+            break
     return size

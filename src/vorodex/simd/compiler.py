@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar, cast, get_type_hints
 
@@ -45,7 +45,6 @@ class Kernel:
     def __init__(self, function: Callable[..., Any], **options: bool) -> None:
         self.function, self.options = function, options
         self._dispatcher: Any = None
-        self._entry: Callable[..., Any] | None = None
         hints = get_type_hints(function, include_extras=True)
         self.signature = numba_type(hints.pop("return"))(*map(numba_type, hints.values()))
         self._arrays = [(i, dtype) for i, kind in enumerate(self.signature.args) if (dtype := array_dtype(kind))]
@@ -69,14 +68,12 @@ class Kernel:
         dispatcher.disable_compile()
         return dispatcher
 
-    @property
+    @cached_property
     def entry(self) -> Callable[..., Any]:
         """The entry point itself, for a caller that has checked the arguments and counts nanoseconds."""
-        if self._entry is None:
-            if self.options.get("no_cpython_wrapper"):
-                raise TypeError(f"only kernels can call {self.function.__name__}")
-            self._entry = self.dispatcher.get_overload(self.signature)
-        return self._entry
+        if self.options.get("no_cpython_wrapper"):
+            raise TypeError(f"only kernels can call {self.function.__name__}")
+        return cast(Callable[..., Any], self.dispatcher.get_overload(self.signature))
 
     def __call__(self, *args: Any) -> Any:
         for i, dtype in self._arrays:

@@ -104,6 +104,13 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
     return types.void(pointer, types.intp), emit
 
 
+@intrinsic
+def exchange(_: Any, pointer: Any, value: Any) -> Any:
+    """Atomically store a value, and return the one that was there."""
+    signature = pointer.dtype(pointer, pointer.dtype)
+    return signature, lambda context, builder, s, args: builder.atomic_rmw("xchg", *args, "monotonic")
+
+
 class StructType(types.Type):
     def __init__(self, name: str, fields: dict[str, Any]) -> None:
         self.fields = fields
