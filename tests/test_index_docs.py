@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 
-@pytest.mark.parametrize("page", ["changes", "filters", "search", "storage"])
+@pytest.mark.parametrize("page", ["../README", "changes", "filters", "search", "storage"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     text = (Path(__file__).parents[1] / "docs" / f"{page}.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)

@@ -74,8 +74,9 @@ class Examiner:
         if key not in kept:
             trial = trial_of(snapshot)
             if among is not NO_FILTER:  # queries away from a filter's matches are the harder ones
-                outside = np.argsort(np.isin(trial.own, among.matches), kind="stable")
-                trial = Trial(trial.queries[outside], trial.own[outside])
+                outside = ~np.isin(trial.own, among.matches)
+                if outside.sum() >= FIRST_TRIALS:
+                    trial = Trial(trial.queries[outside], np.full(outside.sum(), -1))
             queries, own = (side[: min(most, max(256, 100_000 // k))] for side in trial)
             truth = without_own(own, *exactly(snapshot, queries, k + 1, threads, among.matches))[0]
             kept[key] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
@@ -98,8 +99,10 @@ class Examiner:
     def measure(self, dials: Dials, count: int | None = None) -> Reading:
         counters: list[np.ndarray] = []
         queries, own, limits = self.trial.queries[:count], self.trial.own[:count], self.limits[:count]
-        effort = effort_for(self.snapshot, dials, self.k + 1, self.among)
-        distances = without_own(own, *nearest(self.snapshot, effort, queries, self.threads, counters.append))[0]
+        spare = int((own >= 0).any())  # a wider search than users make would find more, so only where it is needed
+        effort = effort_for(self.snapshot, dials, self.k + spare, self.among)
+        distances, rows = nearest(self.snapshot, effort, queries, self.threads, counters.append)
+        distances = without_own(own, distances, rows)[0] if spare else distances
         found = ((distances <= limits) & np.isfinite(distances)).sum(axis=1)
         recalls = np.where(self.possible[:count] > 0, found / np.maximum(self.possible[:count], 1), 1)
         means = np.sum(counters, axis=0) / len(queries)

@@ -25,7 +25,7 @@ from vorodex.kernels.search import Effort, Filter
 from vorodex.simd.vector import LANES
 
 WORTH_CALIBRATING = 4e9  # bytes read on one filter's account: about what calibrating it reads
-FILTER_TRIALS = 500
+FILTER_TRIALS = 1000
 MOST_WIDENED_K = 512
 # A narrow prepared filter gets an index of its matches, once ranking them all has cost about as much as building it.
 OWN_INDEX_AFTER = 2000  # queries without a write between them
