@@ -186,7 +186,9 @@ class Selection:
             or self._spent + queries * every_match * max(matches.bare, 1 / 8) > WORTH_CALIBRATING
         ):
             among = matches.routed(snapshot)
-            dials = self._calibrated(snapshot, among, k, recall, threads)
+            far = self._calibrated(snapshot, among, k, recall, threads)
+            # Queries among the matches need no less than they would without a filter.
+            dials = far._replace(probes=max(far.probes, dials.probes), margin=max(far.margin, dials.margin))
         else:
             # Where matches are common near the query, its nearest k are among its nearest `wide` rows of all.
             wide = 1 << math.ceil(math.log2(2 * k / matches.share))
