@@ -48,7 +48,8 @@ class Generation:
         self.token = object()  # stands for this in caches, without keeping it alive
         self.shifted = bool(frame.origin.any())
         # The shapes of one float32 query that kernels can read as it is.
-        self.query_shape, self.row_shape = (None, None) if self.shifted else ((settings.dim,), (1, settings.dim))
+        self.query_shape = None if self.shifted else (settings.dim,)
+        self.row_shape = None if self.shifted else (1, settings.dim)
         self.stored_ids: dict[str, np.ndarray] | None = None  # what was saved, so that a later save knows it
         self.saved_tail: list[Any] = []
         self.directory = Directory()
