@@ -296,3 +296,9 @@ def test_build_keeps_an_index_that_is_there(run):
 def test_attributes_that_would_lose_digits_are_refused(run):
     Path("big.csv").write_text("key\n" + "".join(f"{2**64 + i}\n" for i in range(600)))
     assert "beyond int64" in run("build rows.npy -o rows.vdx --attributes big.csv", status=1).err
+
+
+@pytest.mark.parametrize("separator", [";", "\t", ", "])
+def test_attributes_with_another_separator_are_refused(run, separator):
+    Path("other.csv").write_text(f"lang{separator}year\n" + f"en{separator}2025\n" * 600)
+    assert "only commas between" in run("build rows.npy -o rows.vdx --attributes other.csv", status=1).err

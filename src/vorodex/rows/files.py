@@ -76,6 +76,9 @@ def open_attributes(path: str | os.PathLike[str]) -> Any:
     except ArrowInvalid as error:
         raise ValueError(f"cannot read attributes from {path}: {error}") from None
     for name, column in zip(table.column_names, table.columns, strict=True):
+        if reader is readers[".csv"] and (not name or name != name.strip() or ";" in name or "\t" in name):
+            cause = f"a column is named {name!r}, but the first line must name every column, with only commas between"
+            raise ValueError(f"cannot read attributes from {path}: {cause}")
         if column.type == "double" and reader is not readers[".parquet"]:
             values = np.abs(column.drop_null().to_numpy())
             if len(values) and 2**63 <= values.max() < 1e40 and (values == np.floor(values)).all():
