@@ -38,13 +38,17 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
         raise ValueError(f"{noun} have {array.shape[1]} dimensions, but {dim} are expected")
     if array.shape[1] > MAX_DIM or len(array) > MAX_ROWS:
         raise ValueError(f"{noun} have shape {array.shape}; the limit is {MAX_ROWS:,} rows of {MAX_DIM:,} dimensions")
-    dtype = array.dtype.newbyteorder("=")
-    if dtype not in READ_AS_THEY_ARE:
-        dtype = np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
     try:
-        return np.require(array, dtype, ["C", "A"])
+        return np.require(array, readable_type(array.dtype), ["C", "A"])
     except (TypeError, ValueError) as error:
         raise type(error)(f"{noun} must be numbers: {error}") from None
+
+
+def readable_type(dtype: np.dtype) -> np.dtype:
+    """The type in which kernels read values of this one."""
+    if (native := dtype.newbyteorder("=")) in READ_AS_THEY_ARE:
+        return native
+    return np.dtype(np.float32 if dtype.itemsize <= 2 else np.float64)
 
 
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:

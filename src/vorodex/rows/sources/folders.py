@@ -1,0 +1,73 @@
+"""A folder of files as one source."""
+
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from vorodex.rows.sources.base import Source
+
+
+def files_in(folder: Path) -> Iterator[Path]:
+    """In natural order, so that part-2 comes before part-10. Names that start with "." or "_" are not data."""
+    for name in sorted(os.listdir(folder), key=_natural):
+        if not name.startswith((".", "_")):
+            path = folder / name
+            yield from files_in(path) if path.is_dir() else [path]
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    runs = re.split(r"([0-9]+)", name.casefold())
+    return [int(run) if place % 2 else run for place, run in enumerate(runs)], name
+
+
+class Folder(Source):
+    def __init__(self, path: Path, parts: list[Source]) -> None:
+        first = parts[0]
+        for part in parts:
+            if part.dim != first.dim:
+                raise ValueError(f"{part.name} has {part.dim:,} dimensions, but {first.name} has {first.dim:,}")
+            if part.metric != first.metric:
+                raise ValueError(f"{part.name} names the metric {part.metric}, but {first.name} names {first.metric}")
+        super().__init__(str(path), first.dim, np.result_type(*{part.dtype for part in parts}))
+        self._parts, self.metric, self.layout = parts, first.metric, first.layout
+        for part in parts:
+            part.dtype = self.dtype
+
+    @property
+    def parts(self) -> list[Source]:
+        return list(self._parts)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._parts))
+
+    def read_ids(self) -> np.ndarray | None:
+        found = {part.name: ids for part in self._parts if (ids := part.read_ids()) is not None}
+        if not found:
+            return None
+        for part in self._parts:
+            if part.name not in found:
+                raise ValueError(f"{part.name} has no ids, but {next(iter(found))} has")
+        columns = list(found.values())
+        if len({ids.dtype for ids in columns}) == 1:
+            return np.concatenate(columns)
+        # Through objects, because NumPy joins int64 and uint64 as floats.
+        as_text = any(ids.dtype.kind in "OUT" for ids in columns)
+        return np.concatenate([(ids.astype(str) if as_text else ids).astype(object) for ids in columns])
+
+    def matrix(self, memory: int | None = None) -> np.ndarray:
+        return self._parts[0].matrix(memory) if len(self._parts) == 1 else super().matrix(memory)
+
+    def _blocks(self, rows: int) -> Iterator[np.ndarray]:
+        for part in self._parts:
+            yield from part._blocks(rows)
+
+    def _take(self, rows: np.ndarray, out: np.ndarray) -> None:
+        start = 0
+        for part in self._parts:
+            low, high = rows.searchsorted([start, start + len(part)])
+            if low < high:
+                part._take(rows[low:high] - start, out[low:high])
+            start += len(part)

@@ -1,0 +1,46 @@
+"""Finding the vectors and the ids among the named arrays of a .npz or HDF5 file."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from vorodex.rows.sources.base import Request, Source
+from vorodex.rows.sources.names import ID_NAMES, VECTOR_NAMES, listed, named_like
+
+Arrays = Mapping[str, tuple[tuple[int, ...], np.dtype]]
+
+
+def choose_arrays(path: Path, arrays: Arrays, request: Request) -> tuple[str, str | None]:
+    """The names of the vectors and of the ids."""
+    for name in (request.vector_column, request.id_column):
+        if name is not None and not (isinstance(name, str) and name in arrays):
+            raise ValueError(f"there is no array {name!r} in {path}; it has {listed(arrays)}")
+    vectors = str(request.vector_column or _obvious_vectors(path, arrays, request))
+    ids = request.id_column
+    if ids is None and vectors != "test":
+        ids = next(iter(named_like(arrays, ID_NAMES)), None)
+    if ids is not None and request.part == "train" and arrays[ids][0] != arrays[vectors][0][:1]:
+        shapes = f"{ids!r} has shape {arrays[ids][0]}, but {vectors!r} has {arrays[vectors][0]}"
+        raise ValueError(f"{path} must have an id for each row: {shapes}")
+    return vectors, ids
+
+
+def with_ids(
+    source: Source, path: Path, vectors: str, ids: str | None, load: Callable[[Path, str], np.ndarray]
+) -> Source:
+    source.layout = f"vectors in {vectors!r}" + f", ids in {ids!r}" * (ids is not None)
+    if ids is not None:
+        source.load_ids = partial(load, path.absolute(), ids)
+    return source
+
+
+def _obvious_vectors(path: Path, arrays: Arrays, request: Request) -> str:
+    if request.part in arrays:
+        return request.part
+    matrices = [name for name, (shape, dtype) in arrays.items() if len(shape) == 2 and dtype.kind in "biuf"]
+    for candidates in (named_like(matrices, VECTOR_NAMES), matrices, list(arrays)):
+        if len(candidates) == 1:
+            return candidates[0]
+    raise ValueError(f"{path} has {listed(arrays)}: say which array holds the vectors, with --vector-column")
