@@ -7,12 +7,19 @@ if TYPE_CHECKING:
     from vorodex.cluster.estimator import KMeans
     from vorodex.index.hits import Hits
     from vorodex.index.index import Index
+    from vorodex.neighbors import NeighborsTransformer
     from vorodex.storage import StorageError
 
-__all__ = ["Hits", "Index", "KMeans", "StorageError"]
+__all__ = ["Hits", "Index", "KMeans", "NeighborsTransformer", "StorageError"]
 
 # Imported on first use: a search should not wait for scikit-learn, nor `--help` for Numba.
-_HOMES = {"Hits": "index.hits", "Index": "index.index", "KMeans": "cluster.estimator", "StorageError": "storage"}
+_HOMES = {
+    "Hits": "index.hits",
+    "Index": "index.index",
+    "KMeans": "cluster.estimator",
+    "NeighborsTransformer": "neighbors",
+    "StorageError": "storage",
+}
 
 
 def __getattr__(name: str) -> Any:
