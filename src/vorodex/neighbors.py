@@ -94,9 +94,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The graph of the rows of `X`. Each row is its own first neighbour, even among copies of it."""
         count, others = self.fit(X).n_samples_fit_, self._edges() - 1
-        distances, rows = np.zeros((count, 1)), np.arange(count)[:, None]
+        distances, rows = np.zeros((count, 1 + others)), np.empty((count, 1 + others), np.int64)
+        rows[:, 0] = np.arange(count)
         if others:
-            distances, rows = map(np.hstack, zip((distances, rows), self.kneighbors(None, others), strict=True))
+            distances[:, 1:], rows[:, 1:] = self.kneighbors(None, others)
         return self._graph(distances, rows)
 
     def _edges(self) -> int:
