@@ -237,3 +237,13 @@ def test_a_failure_after_rows_were_entered_in_lists_leaves_no_trace(monkeypatch)
     index.add(x[-40:])
     assert_finds(index, np.vstack([lost[:1], x[-40:]]), x)
     assert index.range_search(lost[0], 0.1).ids.tolist() == [0]
+
+
+@sizes
+def test_the_stored_ids_can_be_listed_tested_and_filtered(size):
+    index = build(clumps(size), ids=np.arange(size)[::-1] * 2, attributes={"odd": np.arange(size) % 2 == 1})
+    index.remove([0, 4])
+    index.add(clumps(1, seed=1), ids=[3], attributes={"odd": [True]})
+    assert index.ids.tolist() == [2, 3, *range(6, 2 * size, 2)]
+    assert index.contains([0, 2, 3, 5]).tolist() == [False, True, True, False]
+    assert index.matching({"odd": True}).tolist() == [3, *range(8, 2 * size, 4)]

@@ -246,3 +246,9 @@ def test_every_call_on_an_empty_index(kind, metric, tmp_path):
         assert (len(index), index.remove([1]), 1 in index, index.health().rows) == (0, 0, False, 0)
         assert index.get([]).shape == index.centroids.shape == (0, 24)
     assert build(clumps(5)).search(clumps(0)).ids.shape == (0, 10)
+
+
+def test_scanned_grows_with_the_effort_up_to_every_row():
+    index, queries = build(clumps(LISTED), kind="flat"), clumps(20, seed=1)
+    few, more, every = (index.scanned(queries, nprobe=nprobe) for nprobe in (1, 5, index.nlist))
+    assert (few >= 10).all() and (few < more).all() and (more < LISTED).all() and (every == LISTED).all()

@@ -201,6 +201,13 @@ class Index:
         level, radius = Level.of(recall, nprobe, exact), checks.real_number("radius", radius)
         return querying.duplicates(self._snapshot, radius, level, self._threads(threads), self.verbose)
 
+    def scanned(
+        self, queries: Any, k: int = 10, *, recall: float | None = None, nprobe: int | None = None
+    ) -> np.ndarray:
+        """How many list entries `search` goes through for each query; all rows, where it uses no list."""
+        level = Level.of(recall, nprobe, False)
+        return querying.scanned(self._snapshot, queries, _checked_k(k), level, self._threads())
+
     # Reading
 
     def get(self, ids: Any) -> np.ndarray:
@@ -220,13 +227,28 @@ class Index:
         rows[found] = stored_rows(snapshot, as_ids(flat[found]))
         return (snapshot.attributes or Attributes.blank(0)).take(rows)
 
+    @property
+    def ids(self) -> np.ndarray:
+        """All stored ids, in ascending order."""
+        snapshot = self._snapshot
+        return np.sort(snapshot.take("ids", snapshot.live_rows()))
+
+    def matching(self, where: Any) -> np.ndarray:
+        """The ids of the rows that a filter matches, in ascending order."""
+        snapshot = self._snapshot
+        return np.sort(snapshot.take("ids", self._recent.selection(where, None, snapshot).live_rows(snapshot)))
+
+    def contains(self, ids: Any) -> np.ndarray:
+        """For each id, whether it is stored."""
+        snapshot = self._snapshot
+        return snapshot.generation.directory.rows(as_ids(ids), snapshot) >= 0
+
     def __len__(self) -> int:
         return self._snapshot.live
 
     def __contains__(self, name: object) -> bool:
-        snapshot = self._snapshot
         try:
-            return bool(snapshot.generation.directory.rows(as_ids([name]), snapshot)[0] >= 0)
+            return bool(self.contains([name])[0])
         except (TypeError, ValueError):
             return False
 
@@ -278,7 +300,7 @@ class Index:
     def tune(self, queries: Any) -> None:
         """Calibrate `recall=` on these queries from now on, for when real queries differ from the rows.
 
-        Up to 1,500 of them are kept, and saved with the index. None goes back to calibrating on rows.
+        Up to 1,024 of them are kept, and saved with the index. None goes back to calibrating on rows.
         """
         with self._writer:
             self._snapshot = writing.tuned(self._snapshot, queries, self._threads())

@@ -11,7 +11,7 @@ from vorodex.index.filters import Selection
 from vorodex.index.hits import Hits
 from vorodex.index.searching import exactly, nearest, quick_search
 from vorodex.index.snapshot import Snapshot
-from vorodex.kernels.search import Effort
+from vorodex.kernels.search import SCANNED, Effort
 from vorodex.progress import progress
 from vorodex.rows import checks
 
@@ -122,6 +122,17 @@ def search_each(
         effort = _effort(snapshot, k, level, selection, len(own), threads, named=False)[0]
         distances[own], rows[own] = run(snapshot, effort, matrix[own], threads)
     return _hits(snapshot.ids_of(rows), distances, single)
+
+
+def scanned(snapshot: Snapshot, queries: Any, k: int, level: Level, threads: int) -> np.ndarray:
+    matrix = as_queries(queries, snapshot)[0]
+    snapshot.generation.frame.survey(matrix, threads, "query")
+    effort, counts = effort_for(snapshot, level.dials(snapshot, k, threads), k), np.full(len(matrix), snapshot.live)
+    for i in range(0 if effort.exhaustive else len(matrix)):
+        counters: list[np.ndarray] = []
+        nearest(snapshot, effort, matrix[i : i + 1], 1, counters.append)
+        counts[i] = counters[-1][SCANNED] + snapshot.count - snapshot.listed
+    return counts
 
 
 def range_search(
