@@ -202,7 +202,7 @@ def test_demo_recall_counts_ties_and_misses():
         ("cluster rows.npy -k 3 --labels hard-link.npy", 1, "also uses rows.npy"),
         ("cluster rows.npy -k 3 --labels same.npy --centroids same.npy", 1, "also uses same.npy"),
         ("cluster rows.npy -k 3 --checkpoint rows.npy", 1, "also uses rows.npy"),
-        ("cluster rows.npy -k 3 --labels labels.doc", 1, ".csv or .npy"),
+        ("cluster rows.npy -k 3 --labels labels.doc", 1, ".csv, .jsonl, .parquet, .npy"),
         ("cluster rows.npy -k 3 --labels absent/labels.npy", 1, "no folder"),
         ("build rows.npy -o rows.npy", 1, "refusing"),
         ("build rows.npy -o .", 1, "refusing"),
@@ -216,7 +216,6 @@ def test_demo_recall_counts_ties_and_misses():
         ("search rows.npy queries.npy", 1, "not a Vorodex index"),
         ("search absent.vdx queries.npy", 1, "no index"),
         ("dedup rows.vdx --radius 1 --metric cosine", 1, "built with l2"),
-        ("info .", 1, "not a Vorodex index"),
     ],
 )
 def test_errors_are_one_line_and_change_nothing(run, index, folder, words, status, message):

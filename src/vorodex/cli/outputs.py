@@ -1,49 +1,31 @@
-"""Results, to the terminal, a pipe or a file. A file format is one writer and its suffix in `_WRITERS`."""
+"""Results, to the terminal, a pipe or a file."""
 
-import csv
-import io
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO, TextIO
+from typing import BinaryIO
 
 from vorodex.cli import terminal
-
-if TYPE_CHECKING:
-    import numpy as np
+from vorodex.cli.formats import WRITERS, Result, write_csv
 
 TERMINAL_ROWS = 50
-PIECE_ROWS = 4096
+
+_drafts: set[Path] = set()
 
 
-@dataclass(frozen=True)
-class Result:
-    """One result in two shapes: named columns for tables, and an array for .npy."""
-
-    columns: "dict[str, np.ndarray]"
-    array: "np.ndarray"
-
-    def __len__(self) -> int:
-        return len(next(iter(self.columns.values())))
-
-    def rows(self, stop: int) -> Iterator[tuple[str, ...]]:
-        """The first rows as text, numbers in the fewest digits that keep them exactly."""
-        for start in range(0, stop, PIECE_ROWS):
-            piece = slice(start, min(start + PIECE_ROWS, stop))
-            yield from zip(*(column[piece].astype(str).tolist() for column in self.columns.values()), strict=True)
-
-
-def check_files(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+def check_files(
+    outputs: Iterable[Path | None], inputs: Iterable[Path | None], suffixes: Collection[str] = WRITERS
+) -> None:
     """Raise, before any work is done, if these result files cannot or must not be written."""
     taken = list(filter(None, inputs))
     for path in filter(None, outputs):
         for other in taken:
             check_apart(path, other)
-        if path.suffix.lower() not in _WRITERS or path.is_dir():
-            raise ValueError(f"cannot write to {path}: it must be a file ending in {' or '.join(_WRITERS)}")
+        if path.suffix.lower() not in suffixes or path.is_dir():
+            raise ValueError(f"cannot write to {path}: it must be a file ending in {', '.join(suffixes)}")
         check_folder_of(path)
         taken.append(path)
 
@@ -65,13 +47,15 @@ def check_folder_of(path: Path) -> None:
 def deliver(result: Result, path: Path | None) -> None:
     """To the file if one is named; else as a table on a terminal, and as CSV into a pipe."""
     if path is not None:
-        _write(result, path)
+        write_file(path, partial(WRITERS[path.suffix.lower()], result))
     elif sys.stdout.isatty():
-        terminal.show_table(result.columns, result.rows(min(len(result), TERMINAL_ROWS)))
+        cells = (column[:TERMINAL_ROWS].astype(str) for column in result.columns.values())
+        terminal.show_table(result.columns, zip(*cells, strict=True))
         if len(result) > TERMINAL_ROWS:
             terminal.say(f"and {len(result) - TERMINAL_ROWS:,} more lines; --output or a pipe gets them all")
     else:
-        _print_csv(result, sys.stdout)
+        write_csv(result, sys.stdout.buffer)
+        sys.stdout.buffer.flush()
 
 
 def discard_drafts() -> None:
@@ -82,7 +66,8 @@ def discard_drafts() -> None:
         _drafts.discard(draft)
 
 
-def _write(result: Result, path: Path) -> None:
+def write_file(path: Path, write: Callable[[BinaryIO], object]) -> None:
+    """The file appears whole or not at all."""
     target = path.resolve()
     draft = target.with_name(f".vorodex-{os.urandom(8).hex()}.draft")
     _drafts.add(draft)
@@ -90,45 +75,9 @@ def _write(result: Result, path: Path) -> None:
         with draft.open("xb") as file:
             if target.exists():
                 draft.chmod(target.stat().st_mode)
-            _WRITERS[path.suffix.lower()](result, file)
+            write(file)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(target)
     finally:
         discard_drafts()
-
-
-def _print_csv(result: Result, file: TextIO) -> None:
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow(result.columns)
-    columns = {name: _without_formulas(column) for name, column in result.columns.items()}
-    writer.writerows(replace(result, columns=columns).rows(len(result)))
-    file.flush()
-
-
-def _without_formulas(column: "np.ndarray") -> "np.ndarray":
-    """Text that a spreadsheet would run gets an apostrophe in front. So does an apostrophe, so it can be undone."""
-    if column.dtype != object:
-        return column
-    column = column.copy()
-    column[:] = [f"'{text}" if text.startswith(("=", "+", "-", "@", "\t", "\r", "'")) else text for text in column]
-    return column
-
-
-def _write_csv(result: Result, file: BinaryIO) -> None:
-    text = io.TextIOWrapper(file, "utf-8", newline="")
-    _print_csv(result, text)
-    text.detach()
-
-
-def _write_npy(result: Result, file: BinaryIO) -> None:
-    import numpy as np
-
-    array = result.array
-    if array.dtype == object:  # string ids, padded with None
-        array = np.where(np.equal(array, np.array(None)), "", array).astype(str)
-    np.save(file, array, allow_pickle=False)
-
-
-_WRITERS: dict[str, Callable[[Result, BinaryIO], None]] = {".csv": _write_csv, ".npy": _write_npy}
-_drafts: set[Path] = set()

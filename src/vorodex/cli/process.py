@@ -12,7 +12,7 @@ import typer
 
 import vorodex
 from vorodex.cli import outputs, terminal
-from vorodex.cli.commands import app
+from vorodex.cli.app import app
 
 FAILED = 1
 INTERRUPTED = 130

@@ -37,6 +37,7 @@ class Source(ABC):
 
     metric: str | None = None  # the one that the file names, in Vorodex's spelling if there is one
     layout: str | None = None  # for people: where the vectors and ids were found, if there was a choice
+    has_queries = False  # whether the file also holds a part "test"
     load_ids: Callable[[], np.ndarray] | None = None
 
     def __init__(self, name: str, dim: int, dtype: np.dtype) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from vorodex.rows.sources.arrays import InMemory, Mapped
 from vorodex.rows.sources.base import Request, Source, row_shape
-from vorodex.rows.sources.named import choose_arrays, with_ids
+from vorodex.rows.sources.named import choose_arrays, described
 
 _ANN_BENCHMARKS_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "ip"}
 
@@ -34,7 +34,7 @@ def open_hdf5(path: Path, request: Request) -> Source:
         if (named := file.attrs.get("distance")) is not None:
             named = named.decode(errors="replace") if isinstance(named, bytes) else str(named)
             source.metric = _ANN_BENCHMARKS_METRICS.get(named, named)
-    return with_ids(source, path, vectors, ids, _load)
+    return described(source, path, datasets, vectors, ids, _load)
 
 
 class _Chunked(Source):

@@ -1,6 +1,6 @@
 """Finding the vectors and the ids among the named arrays of a .npz or HDF5 file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -27,9 +27,15 @@ def choose_arrays(path: Path, arrays: Arrays, request: Request) -> tuple[str, st
     return vectors, ids
 
 
-def with_ids(
-    source: Source, path: Path, vectors: str, ids: str | None, load: Callable[[Path, str], np.ndarray]
+def described(
+    source: Source,
+    path: Path,
+    names: Collection[str],
+    vectors: str,
+    ids: str | None,
+    load: Callable[[Path, str], np.ndarray],
 ) -> Source:
+    source.has_queries = "test" in names and vectors != "test"
     source.layout = f"vectors in {vectors!r}" + f", ids in {ids!r}" * (ids is not None)
     if ids is not None:
         source.load_ids = partial(load, path.absolute(), ids)

@@ -12,7 +12,7 @@ import numpy as np
 
 from vorodex.rows.sources.arrays import Mapped
 from vorodex.rows.sources.base import Request, Source, row_shape
-from vorodex.rows.sources.named import choose_arrays, with_ids
+from vorodex.rows.sources.named import choose_arrays, described
 
 _ZIP_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and of the extra field
 
@@ -55,7 +55,7 @@ def open_npz(path: Path, request: Request) -> Source:
             file.seek(member.header_offset)
             start = member.header_offset + _ZIP_HEADER.size + sum(_ZIP_HEADER.unpack(file.read(_ZIP_HEADER.size)))
         source = Mapped(path, start + header.size, shape, header.dtype, header.order)
-    return with_ids(source, path, vectors, ids, _load_member)
+    return described(source, path, members, vectors, ids, _load_member)
 
 
 class _Zipped(Source):

@@ -1,0 +1,68 @@
+"""`vorodex cluster`."""
+
+import time
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+import vorodex
+from vorodex.cli import outputs, terminal
+from vorodex.cli.describing import describe_sizes
+from vorodex.cli.formats import Result
+from vorodex.cli.options import (
+    IdColumn,
+    Rows,
+    Seed,
+    Threads,
+    VectorColumn,
+    given,
+    open_rows,
+)
+
+
+def cluster(
+    file: Rows,
+    clusters: Annotated[int, Option("--clusters", "-k", help="Number of clusters.")],
+    labels: Annotated[Path | None, Option(help="Write each row's cluster here (.npy or .csv).")] = None,
+    centroids: Annotated[Path | None, Option(help="Write the centroids here (.npy or .csv).")] = None,
+    metric: Annotated[str | None, Option(help="l2 or cosine. Default: cosine if the file says so, else l2.")] = None,
+    algorithm: Annotated[str | None, Option(help="emeans (default) or lloyd.")] = None,
+    epochs: Annotated[float | None, Option(help="Passes over the rows; may be fractional.")] = None,
+    n_init: Annotated[int | None, Option(help="Fit this many times and keep the best.")] = None,
+    balance: Annotated[float | None, Option(help="Largest cluster allowed, in multiples of the mean size.")] = None,
+    checkpoint: Annotated[Path | None, Option(help="Keep progress here, and go on from it after a kill.")] = None,
+    memory: Annotated[str | None, Option(help="Most working memory to use, such as 2GB.")] = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+    seed: Seed = None,
+) -> None:
+    """Group the rows of a file into clusters."""
+    import numpy as np
+
+    source = open_rows(file, vector_column, id_column)
+    outputs.check_files([labels, centroids], inputs=[file, checkpoint])
+    if checkpoint:
+        outputs.check_apart(checkpoint, file)
+    metric = metric or ("cosine" if source.metric == "cosine" else "l2")
+    settings = given(algorithm=algorithm, epochs=epochs, n_init=n_init, balance=balance, checkpoint=checkpoint)
+    settings |= given(memory=memory, threads=threads, random_state=seed)
+    model = vorodex.KMeans(clusters, metric=metric, verbose=terminal.shows_progress(), **settings)
+    started = time.perf_counter()
+    model.fit(source.matrix())
+    seconds = time.perf_counter() - started
+    if labels:
+        outputs.deliver(Result({"row": np.arange(len(model.labels_)), "cluster": model.labels_}, model.labels_), labels)
+    if centroids:
+        columns = {f"x{axis}": column for axis, column in enumerate(model.cluster_centers_.T)}
+        outputs.deliver(Result(columns, model.cluster_centers_), centroids)
+    terminal.show_facts(
+        {
+            "Rows": f"{len(source):,}",
+            "Metric": metric,
+            "Clusters": describe_sizes(np.bincount(model.labels_, minlength=clusters)),
+            "Error per row": f"{model.inertia_ / len(source):.6g}",
+            "Seconds": f"{seconds:.2f}",
+        }
+    )

@@ -1,0 +1,74 @@
+"""`vorodex info` and `vorodex check`, and the facts that other commands end with."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument
+
+import vorodex
+from vorodex.cli import terminal
+from vorodex.cli.options import (
+    IdColumn,
+    SavedIndex,
+    VectorColumn,
+    given,
+    is_index,
+    load_index,
+    open_rows,
+)
+
+
+def info(
+    path: Annotated[Path | None, Argument(metavar="FILE_OR_INDEX", help="A saved index or a file of vectors.")] = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+) -> None:
+    """Describe an index or a file, and this installation."""
+    from importlib.metadata import version
+
+    from vorodex.simd import CPU
+
+    facts: dict[str, object] = {}
+    if path and is_index(path):
+        index = load_index(path)
+        facts = describe_index(index) | _describe_health(index)
+    elif path:
+        source = open_rows(path, vector_column, id_column)
+        facts = {"Rows": f"{len(source):,}", "Dimensions": f"{source.dim:,}"}
+        facts |= given(Metric=source.metric, Type=source.dtype.name, Size=terminal.size(source.nbytes))
+    terminal.show_facts(facts | {"Vorodex": version("vorodex"), "Instructions": CPU.name})
+
+
+def check(path: SavedIndex) -> None:
+    """Verify all of a saved index against its checksums."""
+    index = load_index(path)
+    index.verify()
+    terminal.say(f"{path} is whole: {len(index):,} rows, and every checksum passes.")
+
+
+def describe_index(index: "vorodex.Index") -> dict[str, object]:
+    return {
+        "Rows": f"{len(index):,}",
+        "Dimensions": f"{index.dim:,}",
+        "Metric": index.metric,
+        "Kind": index.kind,
+        "Lists": describe_sizes(index.list_sizes),
+        "Type": index.dtype,
+        "Size": terminal.size(index.nbytes),
+    }
+
+
+def describe_sizes(sizes: Any) -> str:
+    if not len(sizes):
+        return "none; every row is compared"
+    return f"{len(sizes):,}, of {sizes.min():,} to {sizes.max():,} rows (mean {sizes.mean():,.0f})"
+
+
+def _describe_health(index: "vorodex.Index") -> dict[str, object]:
+    health = index.health()
+    return {
+        "Changes": f"{health.added:,} rows added and {health.removed:,} removed since the last build",
+        "Drift": f"{health.drift:.1%}",
+        "Recall": f"{health.recall:.3f} for a default search",
+        "Retraining": f"would pay: {health.reason}" if health.retrain else "not needed",
+    }

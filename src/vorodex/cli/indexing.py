@@ -1,0 +1,128 @@
+"""The commands that write an index: `build`, `add`, `remove` and `retrain`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+import vorodex
+from vorodex.cli import outputs, terminal
+from vorodex.cli.describing import describe_index
+from vorodex.cli.options import (
+    Attributes,
+    IdColumn,
+    Ids,
+    Rows,
+    SavedIndex,
+    Seed,
+    Threads,
+    VectorColumn,
+    Where,
+    compare_metrics,
+    given,
+    load_index,
+    open_rows,
+    parsed_filter,
+)
+
+if TYPE_CHECKING:
+    from vorodex.rows.sources import Source
+
+
+def build(
+    file: Rows,
+    output: Annotated[Path, Option("--output", "-o", help="Folder to save the index as, such as pages.vdx.")],
+    metric: Annotated[str | None, Option(help="l2, cosine or ip. Default: the one the file names, else l2.")] = None,
+    kind: Annotated[str | None, Option(help="fast (default) or flat.")] = None,
+    ids: Ids = None,
+    attributes: Attributes = None,
+    nlist: Annotated[int | None, Option(help="Number of lists. Default: chosen from the data.")] = None,
+    spill: Annotated[int | None, Option(help="The most lists that a row may be in, 1 to 3.")] = None,
+    dtype: Annotated[str | None, Option(help="The type to keep the vectors in, such as float16.")] = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is there already.")] = False,
+) -> None:
+    """Build an index of the rows of a file, and save it."""
+    from vorodex.storage import check_destination, holds_index
+
+    source = open_rows(file, vector_column, id_column)
+    check_destination(output)
+    if not overwrite and holds_index(output):
+        raise FileExistsError(f"there is already an index at {output}; --overwrite replaces it")
+    outputs.check_folder_of(output)
+    settings = given(metric=metric or source.metric, kind=kind, nlist=nlist, spill=spill)
+    settings |= given(dtype=dtype, threads=threads, random_state=seed) | _labels(source, ids, attributes)
+    started = time.perf_counter()
+    index = vorodex.Index.build(source.matrix(), verbose=terminal.shows_progress(), **settings)
+    index.save(output)
+    terminal.show_facts(describe_index(index) | {"Seconds": f"{time.perf_counter() - started:.2f}"})
+
+
+def add(
+    path: SavedIndex,
+    file: Rows,
+    ids: Ids = None,
+    attributes: Attributes = None,
+    replace: Annotated[bool, Option("--replace", help="Replace rows whose ids exist, instead of refusing.")] = False,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+) -> None:
+    """Add the rows of a file to a saved index."""
+    if replace and not ids:
+        raise BadParameter("--replace needs --ids")
+    source = open_rows(file, vector_column, id_column)
+    labels, index = _labels(source, ids, attributes), load_index(path, threads)
+    compare_metrics(file, source.metric, index)
+    before, numbered = len(index), (index.upsert if replace else index.add)(source.matrix(), **labels)
+    index.save(path)
+    facts: dict[str, object] = {"Added": f"{len(index) - before:,}"}
+    if replace:
+        facts["Replaced"] = f"{len(source) + before - len(index):,}"
+    if numbered is not None and not ids:
+        facts["Ids"] = f"{numbered[0]} to {numbered[-1]}"
+    terminal.show_facts(facts | {"Rows": f"{len(index):,}"})
+
+
+def remove(
+    path: SavedIndex,
+    names: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Ids of the rows to remove.")] = None,
+    ids: Ids = None,
+    where: Where = None,
+    threads: Threads = None,
+) -> None:
+    """Remove rows from a saved index, by id or by filter."""
+    from vorodex.rows.files import open_ids
+
+    if bool(names) + (ids is not None) + (where is not None) != 1:
+        raise BadParameter("name the rows in one way: by their ids, by --ids or by --where")
+    index = load_index(path, threads)
+    if where is None:
+        try:
+            typed = [index.id_type(n) if isinstance(n, str) else n for n in (open_ids(ids) if ids else names or ())]
+        except ValueError as error:
+            raise ValueError(f"the ids of this index are whole numbers: {error}") from None
+        removed = index.remove(typed)
+    else:
+        removed = index.remove(where=parsed_filter(where))
+    if removed:
+        index.save(path)
+    terminal.show_facts({"Removed": f"{removed:,}", "Rows": f"{len(index):,}"})
+
+
+def retrain(path: SavedIndex, threads: Threads = None) -> None:
+    """Build the lists of a saved index anew. Ids and attributes stay."""
+    index = load_index(path, threads)
+    index.retrain()
+    index.save(path)
+    terminal.show_facts(describe_index(index))
+
+
+def _labels(source: "Source", ids: Path | None, attributes: Path | None) -> dict[str, Any]:
+    from vorodex.rows.files import open_attributes, open_ids
+
+    return given(ids=open_ids(ids) if ids else source.ids, attributes=attributes and open_attributes(attributes))

@@ -1,0 +1,81 @@
+"""The commands that ask an index: `search` and `dedup`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import vorodex
+from vorodex.cli import outputs, terminal
+from vorodex.cli.formats import Result
+from vorodex.cli.options import (
+    IdColumn,
+    SavedIndex,
+    Threads,
+    VectorColumn,
+    Where,
+    compare_metrics,
+    given,
+    is_index,
+    load_index,
+    open_rows,
+    parsed_filter,
+)
+
+
+def search(
+    path: SavedIndex,
+    file: Annotated[Path, Argument(metavar="QUERIES", help=".npy, or ann-benchmarks HDF5 (its 'test' part).")],
+    k: Annotated[int, Option("-k", help="Neighbours for each query.")] = 10,
+    recall: Annotated[float | None, Option(help="Share of the true neighbours to find. Default: 0.95.")] = None,
+    nprobe: Annotated[int | None, Option(help="Lists to scan, instead of --recall.")] = None,
+    exact: Annotated[bool, Option("--exact", help="Compare with every row, instead of --recall.")] = False,
+    where: Where = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write to .csv, or just the ids to .npy.")] = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+) -> None:
+    """Find the nearest rows of each query."""
+    import numpy as np
+
+    source = open_rows(file, vector_column, id_column, "test")
+    outputs.check_files([output], inputs=[path, file])
+    index = load_index(path, threads)
+    compare_metrics(file, source.metric, index)
+    hits = index.search(source.matrix(), k, recall=recall, nprobe=nprobe, exact=exact, where=parsed_filter(where))
+    query, place = found = np.nonzero(hits.found)
+    columns = {"query": query, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
+    outputs.deliver(Result(columns, hits.ids), output)
+
+
+def dedup(
+    path: Annotated[Path, Argument(metavar="FILE_OR_INDEX", help="A saved index, or vectors as for 'vorodex build'.")],
+    radius: Annotated[float, Option(help="As a search distance: squared for l2, 1 - cosine for cosine.")],
+    metric: Annotated[str | None, Option(help="For a file, as in 'vorodex build'. An index has its own.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write every id and its group (.csv, .npy).")] = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+) -> None:
+    """Group the rows that lie within a radius of one another."""
+    import numpy as np
+
+    outputs.check_files([output], inputs=[path])
+    if is_index(path):
+        index = load_index(path, threads)
+        if metric not in (None, index.metric):
+            raise ValueError(f"--metric is {metric}, but the index was built with {index.metric}")
+    else:
+        source = open_rows(path, vector_column, id_column)
+        settings = given(metric=metric or source.metric, threads=threads)
+        index = vorodex.Index.build(source.matrix(), random_state=0, verbose=terminal.shows_progress(), **settings)
+    ids, groups = index.duplicates(radius)
+    _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    shared = np.flatnonzero(sizes[group_of] > 1)
+    shown = np.arange(len(ids)) if output else shared[np.argsort(groups[shared], kind="stable")]
+    columns = {"id": ids[shown], "group": groups[shown]}
+    outputs.deliver(Result(columns, np.column_stack(list(columns.values()))), output)
+    terminal.note(
+        f"{len(shared):,} of {len(ids):,} rows have a duplicate; keeping one of each group leaves {len(sizes):,}"
+    )
