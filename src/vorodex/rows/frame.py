@@ -70,8 +70,8 @@ class Frame(NamedTuple):
         """The same for rows that have had the origin taken off."""
         return _rows(x, order, scale=self.scale, unit=self.unit, centre=self.centre)
 
-    def survey(self, x: np.ndarray, threads: int, noun: str = "row") -> np.ndarray:
-        """Refuse the first unusable row. Returns a hash of each, equal for rows that read the same."""
+    def survey(self, x: np.ndarray, threads: int, noun: str = "row", first: int = 0) -> np.ndarray:
+        """Refuse the first unusable row, counting from `first`. Returns a hash of each, equal if they read the same."""
         rows, hashes, faults = self.rows(x), np.empty(len(x), np.int64), [len(x)]
 
         def work(start: int, stop: int) -> None:
@@ -80,7 +80,7 @@ class Frame(NamedTuple):
 
         spread(work, len(x), rows_per_piece(rows), threads)
         if len(faults) > 1:
-            self.refuse(x[min(faults)], f"{noun} {min(faults)}")
+            self.refuse(x[min(faults)], f"{noun} {first + min(faults)}")
         return hashes
 
     def blurring(self, x: np.ndarray) -> str | None:

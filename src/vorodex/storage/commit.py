@@ -4,7 +4,7 @@ import json
 import os
 import secrets
 import weakref
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +25,7 @@ class Commit:
         self, path: Path, saved: Manifest, arrays: dict[str, np.ndarray], given: Mapping[str, np.ndarray]
     ) -> None:
         self.path = path
-        self.meta = saved.meta
+        self.manifest, self.meta = saved, saved.meta
         self.arrays: Mapping[str, np.ndarray] = arrays
         self._layouts = saved.arrays
         self._mappings = {name: arrayfile.mapping_of(array) for name, array in arrays.items()}
@@ -67,12 +67,16 @@ def load(path: str | os.PathLike[str]) -> Commit:
     saved = manifest.read(folder)
     while True:
         try:
-            arrays = {name: arrayfile.read(folder, layout) for name, layout in saved.arrays.items()}
-            return Commit(folder, saved, arrays, {})
+            return mapped(folder, saved)
         except FileNotFoundError as error:
             tried, saved = saved, manifest.read(folder)  # a save may have replaced the commit meanwhile
             if saved.id == tried.id:
                 raise StorageError(f"{folder} is damaged: its file {Path(error.filename).name} is missing") from error
+
+
+def mapped(folder: Path, saved: Manifest) -> Commit:
+    """The arrays that a manifest, or a part of one, names."""
+    return Commit(folder, saved, {name: arrayfile.read(folder, layout) for name, layout in saved.arrays.items()}, {})
 
 
 def save(
@@ -88,23 +92,35 @@ def save(
     """
     folder = Path(path).resolve()
     meta = json.loads(json.dumps(meta))
-    layouts = {name: Layout.new(array) for name, array in arrays.items()}
+    for array in arrays.values():
+        Layout.new(array)  # refuses what cannot be stored, before the folder is made
+    return replace(folder, parent, lambda here: written(folder, meta, arrays, here))
+
+
+def written(folder: Path, meta: dict[str, Any], arrays: Mapping[str, np.ndarray], parent: Commit | None) -> Commit:
+    """A draft for `replace`. Of its arrays, those that `parent` has in this folder are not written again."""
+    layouts, views = {}, {}
+    for name, array in arrays.items():
+        if parent and (stored := parent._stored(array)):
+            layouts[name], views[name] = stored
+        else:
+            layouts[name] = Layout.new(array)
+            arrayfile.write(folder, layouts[name], array)
+            views[name] = arrayfile.read(folder, layouts[name], just_written=True)
+    return Commit(folder, Manifest(secrets.token_hex(16), meta, layouts), views, arrays)
+
+
+def replace(folder: Path, parent: Commit | None, draft: Callable[[Commit | None], Commit]) -> Commit:
+    """As the folder's only writer, call `draft` with the parent that it continues, and publish its `manifest`."""
     with claimed(folder):
         parent = _parent_here(folder, parent)
-        views = {}
-        for name, array in arrays.items():
-            if parent and (stored := parent._stored(array)):
-                layouts[name], views[name] = stored
-            else:
-                arrayfile.write(folder, layouts[name], array)
-                views[name] = arrayfile.read(folder, layouts[name], just_written=True)
-        saved = Manifest(secrets.token_hex(16), meta, layouts)
+        new = draft(parent)
         if parent:
-            parent._replaceable.add(saved.id)
-        publish(folder, saved.encode())
+            parent._replaceable.add(new.manifest.id)
+        publish(folder, new.manifest.encode())
     if parent:
-        parent._replaceable.remove(saved.id)
-    return Commit(folder, saved, views, arrays)
+        parent._replaceable.remove(new.manifest.id)
+    return new
 
 
 def _parent_here(folder: Path, parent: Commit | None) -> Commit | None:
