@@ -5,7 +5,7 @@ import numpy as np
 from vorodex.cluster.averages import Running
 from vorodex.cluster.feeds import Feed
 from vorodex.cluster.revival import revive
-from vorodex.cluster.settings import LOW_DIM, Plan, Step
+from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding
 from vorodex.cluster.training import Outcome
 from vorodex.kernels import accumulate
 from vorodex.kernels.accumulate import Averages, Tally
@@ -125,7 +125,6 @@ class CpuBackend:
 
 
 def _too_coarse(batch: Rows, errors: np.ndarray) -> bool:
-    """Whether rounding would add more than about 0.1% to the error. It matters less in more dimensions."""
     rounding = batch.data[:4096].view(np.float32)[:, ERROR]
-    allowed = min(batch.dim / 25_000, 0.01) * errors[:4096].sum(dtype=np.float64)
+    allowed = allowed_rounding(batch.dim) * errors[:4096].sum(dtype=np.float64)
     return bool(np.square(rounding).sum(dtype=np.float64) > allowed)

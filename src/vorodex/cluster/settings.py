@@ -41,6 +41,11 @@ def default_batch_size(rows: int, clusters: int, epochs: float, dim: int) -> int
     return math.ceil(min(size, rows / FEWEST_PER_PASS, rows * epochs / FEWEST_STEPS))
 
 
+def allowed_rounding(dim: int) -> float:
+    """The squared rounding of rows, as a share of their error, that adds about 0.1% to it. More in more dimensions."""
+    return min(dim / 25_000, 0.01)
+
+
 def _row_work(clusters: int, dim: int) -> int:
     """Roughly what a row costs, in products. Routing keeps it from growing with the number of clusters."""
     return (min(clusters, 512) + 256) * max(dim, 32)
