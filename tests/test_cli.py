@@ -290,14 +290,3 @@ def test_build_keeps_an_index_that_is_there(run):
     Path("gone.txt").write_text("3\n4\n")
     assert facts(run("remove rows.vdx --ids gone.txt").out)["Rows"] == "598"
     assert facts(run("build rows.npy -o rows.vdx --overwrite").out)["Rows"] == "600"
-
-
-def test_attributes_that_would_lose_digits_are_refused(run):
-    Path("big.csv").write_text("key\n" + "".join(f"{2**64 + i}\n" for i in range(600)))
-    assert "beyond int64" in run("build rows.npy -o rows.vdx --attributes big.csv", status=1).err
-
-
-@pytest.mark.parametrize("separator", [";", "\t", ", "])
-def test_attributes_with_another_separator_are_refused(run, separator):
-    Path("other.csv").write_text(f"lang{separator}year\n" + f"en{separator}2025\n" * 600)
-    assert "only commas between" in run("build rows.npy -o rows.vdx --attributes other.csv", status=1).err

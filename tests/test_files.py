@@ -1,10 +1,18 @@
+"""Files of arrays: .npy, .npz, HDF5 and those of the benchmark sets."""
+
 import h5py
 import numpy as np
 import pytest
+from test_files_sources import WRITERS
 
-from vorodex.rows.files import open_file, open_ids, open_rows
+from vorodex.rows.labels import read_ids
+from vorodex.rows.sources import open_source
 
 ROWS = np.arange(600, dtype=np.float32).reshape(100, 6)
+
+
+def open_rows(path, part="train"):
+    return open_source(path, part=part).matrix()
 
 
 def write_npy(path, rows=ROWS):
@@ -28,10 +36,9 @@ def write(request, tmp_path):
     return lambda rows=ROWS: writer(tmp_path / name, rows)
 
 
-@pytest.mark.parametrize("dtype", ["float16", "float32", ">f8", "uint8", "int64"])
-@pytest.mark.parametrize("order", "CF")
-def test_rows_are_mapped_as_they_are(write, dtype, order):
-    expected = (ROWS % 100).astype(dtype, order=order)
+@pytest.mark.parametrize("dtype", ["float16", "float32", "float64", "uint8"])
+def test_rows_are_mapped_as_they_are(write, dtype):
+    expected = (ROWS % 100).astype(dtype)
     rows = open_rows(str(write(expected)))
     np.testing.assert_array_equal(rows, expected, strict=True)
     assert isinstance(rows, np.memmap) and not rows.flags.writeable
@@ -57,7 +64,7 @@ def test_hdf5_dataset_linked_from_another_file(tmp_path):
     [("euclidean", "l2"), (np.bytes_("angular"), "cosine"), ("dot", "ip"), ("jaccard", "jaccard"), (None, None)],
 )
 def test_the_metric_that_a_file_names(tmp_path, named, metric):
-    assert open_file(write_hdf5(tmp_path / "rows.hdf5", distance=named)).metric == metric
+    assert open_source(write_hdf5(tmp_path / "rows.hdf5", distance=named)).metric == metric
 
 
 @pytest.mark.parametrize(
@@ -93,22 +100,55 @@ def test_another_kind_of_file_under_the_suffix(write):
 
 
 def test_pickled_objects_are_not_loaded(tmp_path):
-    with pytest.raises(ValueError, match="not an array of numbers"):
+    with pytest.raises(ValueError, match="real numbers"):
         open_rows(write_npy(tmp_path / "rows.npy", ROWS.astype(object)))
 
 
-def test_hdf5_without_the_part_lists_what_it_has(tmp_path):
-    with h5py.File(tmp_path / "rows.h5", "w") as file:
-        file["vectors"] = ROWS
-    with pytest.raises(ValueError, match=r"no dataset 'train'.*vectors"):
-        open_rows(tmp_path / "rows.h5")
+def write_arrays(path, **arrays):
+    if path.suffix == ".npz":
+        return np.savez(path, **arrays)
+    with h5py.File(path, "w") as file:
+        file.update({name: x.astype("S") if x.dtype.kind == "U" else x for name, x in arrays.items()})
 
 
-def test_missing_files_other_suffixes_and_folders(tmp_path):
+@pytest.mark.parametrize("name", ["rows.npz", "rows.h5"])
+def test_vectors_and_ids_among_named_arrays(tmp_path, name):
+    path, ids = tmp_path / name, np.array([f"{i:03}" for i in range(100)])
+    write_arrays(path, Embeddings=ROWS, other=ROWS + 1, ids=ids)
+    source = open_source(path)
+    assert (source.ids.tolist(), source.has_queries) == (ids.tolist(), False)
+    np.testing.assert_array_equal(source.matrix(), ROWS)
+    write_arrays(path, a=ROWS, b=ROWS + 1, key=np.arange(100), id=np.arange(3))
+    with pytest.raises(ValueError, match=r"'a', 'b'.*--vector-column"):
+        open_source(path)
+    with pytest.raises(ValueError, match=r"'id' has shape \(3,\)"):
+        open_source(path, "b")
+    with pytest.raises(ValueError, match="no array 'c'"):
+        open_source(path, "c")
+    source = open_source(path, "b", "key")
+    assert source.ids.tolist() == list(range(100)) and open_source(path, "b", "").ids is None
+    np.testing.assert_array_equal(source.matrix(), ROWS + 1)
+    write_arrays(path, train=ROWS, test=ROWS[:3], ids=ids)
+    assert open_source(path).has_queries and open_source(path, part="test").ids is None
+
+
+def test_a_truncated_or_ragged_file_is_named_with_its_row(tmp_path):
+    for name in "rows.fvecs", "rows.fbin", "Größe.NPY":
+        WRITERS[name](path := tmp_path / name, ROWS)
+        path.write_bytes(path.read_bytes()[:-30])
+        with pytest.raises(ValueError, match=f"{name} is truncated: it ends in row 98"):
+            open_rows(path)
+    for rows in [*ROWS[:40], ROWS[40, :5], *ROWS[41:]], [*ROWS[:40], ROWS[40, :5], np.ones(7), *ROWS[42:]]:
+        WRITERS["rows.fvecs"](path := tmp_path / "rows.fvecs", rows)
+        with pytest.raises(ValueError, match=r"rows\.fvecs is ragged.*row 40 has 5 dimensions"):
+            open_rows(path)
+
+
+def test_missing_files_other_suffixes_and_empty_folders(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.npy"):
         open_rows(tmp_path / "absent.npy")
     for path in write_npy(tmp_path / "rows.doc"), tmp_path:
-        with pytest.raises(ValueError, match=r"\.npy, \.hdf5"):
+        with pytest.raises(ValueError, match=r"\.npy, \.npz, \.hdf5"):
             open_rows(path)
 
 
@@ -118,6 +158,6 @@ def test_one_axis_is_one_query(tmp_path):
 
 def test_ids_come_from_npy_only(tmp_path):
     ids = 2**60 + np.arange(5)
-    np.testing.assert_array_equal(open_ids(write_npy(tmp_path / "ids.npy", ids)), ids)
+    np.testing.assert_array_equal(read_ids(write_npy(tmp_path / "ids.npy", ids)), ids)
     with pytest.raises(ValueError, match="cannot read ids"):
-        open_ids(write_hdf5(tmp_path / "ids.h5"))
+        read_ids(write_hdf5(tmp_path / "ids.h5"))

@@ -1,5 +1,6 @@
 """What every format must do."""
 
+import json
 import pickle
 import subprocess
 import sys
@@ -7,9 +8,12 @@ import tracemalloc
 
 import h5py
 import numpy as np
+import pyarrow as pa
 import pytest
+from pyarrow import parquet
 
 from vorodex.rows.sources import base, open_source
+from vorodex.rows.tables import text
 
 ROWS = np.random.default_rng(0).integers(0, 100, (100, 6)).astype(np.float32)
 
@@ -32,7 +36,29 @@ def write_bin(path, rows, dtype):
     path.write_bytes(np.uint32(rows.shape).tobytes() + rows.astype(dtype).tobytes())
 
 
+def write_ipc(path, table, new=pa.ipc.new_file):
+    with new(str(path), table.schema) as writer:
+        writer.write_table(table, 40)
+
+
+def write_lines(path, lines):
+    path.write_text("".join(f"{line}\n" for line in lines))
+
+
+def lists(rows):
+    return pa.table({"v": pa.FixedSizeListArray.from_arrays(rows.ravel(), 6)})
+
+
 WRITERS = {
+    "lists.parquet": lambda path, rows: parquet.write_table(lists(rows), path, row_group_size=40 + len(rows) // 20),
+    "wide.parquet": lambda path, rows: parquet.write_table(pa.table(list(rows.T.copy()), list("abcdef")), path),
+    "file.arrow": lambda path, rows: write_ipc(path, pa.table({"v": rows.tolist()})),
+    "stream.arrow": lambda path, rows: write_ipc(path, lists(rows), pa.ipc.new_stream),
+    "objects.jsonl": lambda path, rows: write_lines(path, (json.dumps({"v": row}) for row in rows.tolist())),
+    "arrays.jsonl": lambda path, rows: write_lines(path, rows.tolist()),
+    "plain.csv": lambda path, rows: np.savetxt(path, rows, "%g", ","),
+    "spaces.csv": np.savetxt,
+    "lists.tsv": lambda path, rows: write_lines(path, ["v", *(f'"{row}"' for row in rows.tolist())]),
     "Größe.NPY": write_npy,
     "fortran.npy": lambda path, rows: write_npy(path, rows.astype(">i4", order="F")),
     "stored.npz": lambda path, rows: np.savez(path, rows),
@@ -57,6 +83,7 @@ def name(request):
 @pytest.fixture(params=["file", "folder"])
 def source(request, name, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "BLOCK_BYTES", 1000)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 500)
     if request.param == "file":
         WRITERS[name](tmp_path / name, ROWS)
         return open_source(tmp_path / name)
@@ -100,9 +127,10 @@ def test_an_array_is_neither_copied_nor_a_reason_to_import_pyarrow():
     assert not {"pyarrow", "h5py"} & set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
 
 
-@pytest.mark.parametrize("name", ["fortran.npy", "zipped.npz", "gzip.hdf5"])
+@pytest.mark.parametrize("name", ["fortran.npy", "zipped.npz", "gzip.hdf5", "lists.parquet", "plain.csv"])
 def test_pieces_and_spooling_hold_little_at_a_time(name, tmp_path, monkeypatch):
     monkeypatch.setattr(base, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 20_000)
     rows = np.tile(ROWS, (1000, 1))
     WRITERS[name](tmp_path / name, rows)
     source = open_source(tmp_path / name)

@@ -8,7 +8,7 @@ from typer import Option
 
 import vorodex
 from vorodex.cli import outputs, terminal
-from vorodex.cli.describing import describe_sizes
+from vorodex.cli.describing import describe_layout, describe_sizes
 from vorodex.cli.formats import Result
 from vorodex.cli.options import (
     IdColumn,
@@ -24,8 +24,8 @@ from vorodex.cli.options import (
 def cluster(
     file: Rows,
     clusters: Annotated[int, Option("--clusters", "-k", help="Number of clusters.")],
-    labels: Annotated[Path | None, Option(help="Write each row's cluster here (.npy or .csv).")] = None,
-    centroids: Annotated[Path | None, Option(help="Write the centroids here (.npy or .csv).")] = None,
+    labels: Annotated[Path | None, Option(help="Write each row's cluster to .npy, .csv, .jsonl or .parquet.")] = None,
+    centroids: Annotated[Path | None, Option(help="Write the centroids to .npy, .csv, .jsonl or .parquet.")] = None,
     metric: Annotated[str | None, Option(help="l2 or cosine. Default: cosine if the file says so, else l2.")] = None,
     algorithm: Annotated[str | None, Option(help="emeans (default) or lloyd.")] = None,
     epochs: Annotated[float | None, Option(help="Passes over the rows; may be fractional.")] = None,
@@ -49,16 +49,19 @@ def cluster(
     settings = given(algorithm=algorithm, epochs=epochs, n_init=n_init, balance=balance, checkpoint=checkpoint)
     settings |= given(memory=memory, threads=threads, random_state=seed)
     model = vorodex.KMeans(clusters, metric=metric, verbose=terminal.shows_progress(), **settings)
+    ids = source.ids if labels else None  # now, so that a fault in them costs no fit
     started = time.perf_counter()
     model.fit(source.matrix())
     seconds = time.perf_counter() - started
     if labels:
-        outputs.deliver(Result({"row": np.arange(len(model.labels_)), "cluster": model.labels_}, model.labels_), labels)
+        rows = {"row": np.arange(len(source))} if ids is None else {"id": ids}
+        outputs.deliver(Result(rows | {"cluster": model.labels_}, model.labels_), labels)
     if centroids:
         columns = {f"x{axis}": column for axis, column in enumerate(model.cluster_centers_.T)}
         outputs.deliver(Result(columns, model.cluster_centers_), centroids)
     terminal.show_facts(
-        {
+        describe_layout(source)
+        | {
             "Rows": f"{len(source):,}",
             "Metric": metric,
             "Clusters": describe_sizes(np.bincount(model.labels_, minlength=clusters)),

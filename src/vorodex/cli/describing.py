@@ -1,7 +1,7 @@
 """`vorodex info` and `vorodex check`, and the facts that other commands end with."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
@@ -16,6 +16,9 @@ from vorodex.cli.options import (
     load_index,
     open_rows,
 )
+
+if TYPE_CHECKING:
+    from vorodex.rows.sources import Source
 
 
 def info(
@@ -34,7 +37,7 @@ def info(
         facts = describe_index(index) | _describe_health(index)
     elif path:
         source = open_rows(path, vector_column, id_column)
-        facts = {"Rows": f"{len(source):,}", "Dimensions": f"{source.dim:,}"}
+        facts = describe_layout(source) | {"Rows": f"{len(source):,}", "Dimensions": f"{source.dim:,}"}
         facts |= given(Metric=source.metric, Type=source.dtype.name, Size=terminal.size(source.nbytes))
     terminal.show_facts(facts | {"Vorodex": version("vorodex"), "Instructions": CPU.name})
 
@@ -44,6 +47,10 @@ def check(path: SavedIndex) -> None:
     index = load_index(path)
     index.verify()
     terminal.say(f"{path} is whole: {len(index):,} rows, and every checksum passes.")
+
+
+def describe_layout(source: "Source") -> dict[str, object]:
+    return given(Found=source.layout)
 
 
 def describe_index(index: "vorodex.Index") -> dict[str, object]:

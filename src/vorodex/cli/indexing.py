@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 import vorodex
 from vorodex.cli import outputs, terminal
-from vorodex.cli.describing import describe_index
+from vorodex.cli.describing import describe_index, describe_layout
 from vorodex.cli.options import (
     Attributes,
     IdColumn,
@@ -59,7 +59,9 @@ def build(
     started = time.perf_counter()
     index = vorodex.Index.build(source.matrix(), verbose=terminal.shows_progress(), **settings)
     index.save(output)
-    terminal.show_facts(describe_index(index) | {"Seconds": f"{time.perf_counter() - started:.2f}"})
+    terminal.show_facts(
+        describe_layout(source) | describe_index(index) | {"Seconds": f"{time.perf_counter() - started:.2f}"}
+    )
 
 
 def add(
@@ -73,17 +75,19 @@ def add(
     threads: Threads = None,
 ) -> None:
     """Add the rows of a file to a saved index."""
-    if replace and not ids:
-        raise BadParameter("--replace needs --ids")
     source = open_rows(file, vector_column, id_column)
     labels, index = _labels(source, ids, attributes), load_index(path, threads)
+    if replace and "ids" not in labels:
+        raise BadParameter("--replace needs --ids, or a column of ids")
+    if "ids" in labels and not ids and index.id_type is str:  # in CSV, these may happen to be all digits
+        labels["ids"] = labels["ids"].astype(object if labels["ids"].dtype == object else str)
     compare_metrics(file, source.metric, index)
     before, numbered = len(index), (index.upsert if replace else index.add)(source.matrix(), **labels)
     index.save(path)
-    facts: dict[str, object] = {"Added": f"{len(index) - before:,}"}
+    facts = describe_layout(source) | {"Added": f"{len(index) - before:,}"}
     if replace:
         facts["Replaced"] = f"{len(source) + before - len(index):,}"
-    if numbered is not None and not ids:
+    if numbered is not None and "ids" not in labels:
         facts["Ids"] = f"{numbered[0]} to {numbered[-1]}"
     terminal.show_facts(facts | {"Rows": f"{len(index):,}"})
 
@@ -96,14 +100,14 @@ def remove(
     threads: Threads = None,
 ) -> None:
     """Remove rows from a saved index, by id or by filter."""
-    from vorodex.rows.files import open_ids
+    from vorodex.rows.labels import read_ids
 
     if bool(names) + (ids is not None) + (where is not None) != 1:
         raise BadParameter("name the rows in one way: by their ids, by --ids or by --where")
     index = load_index(path, threads)
     if where is None:
         try:
-            typed = [index.id_type(n) if isinstance(n, str) else n for n in (open_ids(ids) if ids else names or ())]
+            typed = [index.id_type(n) if isinstance(n, str) else n for n in (read_ids(ids) if ids else names or ())]
         except ValueError as error:
             raise ValueError(f"the ids of this index are whole numbers: {error}") from None
         removed = index.remove(typed)
@@ -123,6 +127,8 @@ def retrain(path: SavedIndex, threads: Threads = None) -> None:
 
 
 def _labels(source: "Source", ids: Path | None, attributes: Path | None) -> dict[str, Any]:
-    from vorodex.rows.files import open_attributes, open_ids
+    """The ids of `--ids` replace the file's own; the columns of `--attributes` join its own."""
+    from vorodex.rows.labels import read_ids, with_attributes
 
-    return given(ids=open_ids(ids) if ids else source.ids, attributes=attributes and open_attributes(attributes))
+    names = read_ids(ids) if ids else source.ids
+    return given(ids=names, attributes=with_attributes(source, attributes, names) if attributes else source.attributes)

@@ -28,7 +28,7 @@ Threads = Annotated[int | None, Option(help="Threads to use. Default: all cores.
 Ids = Annotated[
     Path | None, Option(help="A .npy file of integers or strings, or a .txt file with a string on each line.")
 ]
-Attributes = Annotated[Path | None, Option(help="A table with a line for each row: .csv, .jsonl or .parquet.")]
+Attributes = Annotated[Path | None, Option(help="A table with a line for each row: CSV, JSON Lines, Parquet or Arrow.")]
 Where = Annotated[str | None, Option(help="""A filter in JSON, such as '{"lang": "en", "year": [2025, 2026]}'.""")]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
 

@@ -25,13 +25,17 @@ from vorodex.cli.options import (
 
 def search(
     path: SavedIndex,
-    file: Annotated[Path, Argument(metavar="QUERIES", help=".npy, or ann-benchmarks HDF5 (its 'test' part).")],
+    file: Annotated[
+        Path, Argument(metavar="QUERIES", help="Vectors, as for 'vorodex build'; of HDF5, its 'test' part.")
+    ],
     k: Annotated[int, Option("-k", help="Neighbours for each query.")] = 10,
     recall: Annotated[float | None, Option(help="Share of the true neighbours to find. Default: 0.95.")] = None,
     nprobe: Annotated[int | None, Option(help="Lists to scan, instead of --recall.")] = None,
     exact: Annotated[bool, Option("--exact", help="Compare with every row, instead of --recall.")] = False,
     where: Where = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write to .csv, or just the ids to .npy.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write to .csv, .jsonl or .parquet, or just the ids to .npy.")
+    ] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
     threads: Threads = None,
@@ -45,7 +49,8 @@ def search(
     compare_metrics(file, source.metric, index)
     hits = index.search(source.matrix(), k, recall=recall, nprobe=nprobe, exact=exact, where=parsed_filter(where))
     query, place = found = np.nonzero(hits.found)
-    columns = {"query": query, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
+    names = query if source.ids is None else source.ids[query]
+    columns = {"query": names, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
     outputs.deliver(Result(columns, hits.ids), output)
 
 
@@ -53,7 +58,9 @@ def dedup(
     path: Annotated[Path, Argument(metavar="FILE_OR_INDEX", help="A saved index, or vectors as for 'vorodex build'.")],
     radius: Annotated[float, Option(help="As a search distance: squared for l2, 1 - cosine for cosine.")],
     metric: Annotated[str | None, Option(help="For a file, as in 'vorodex build'. An index has its own.")] = None,
-    output: Annotated[Path | None, Option("--output", "-o", help="Write every id and its group (.csv, .npy).")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write every id and its group to .csv, .jsonl, .parquet or .npy.")
+    ] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
     threads: Threads = None,
@@ -68,7 +75,7 @@ def dedup(
             raise ValueError(f"--metric is {metric}, but the index was built with {index.metric}")
     else:
         source = open_rows(path, vector_column, id_column)
-        settings = given(metric=metric or source.metric, threads=threads)
+        settings = given(metric=metric or source.metric, threads=threads, ids=source.ids)
         index = vorodex.Index.build(source.matrix(), random_state=0, verbose=terminal.shows_progress(), **settings)
     ids, groups = index.duplicates(radius)
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)

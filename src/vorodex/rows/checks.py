@@ -1,6 +1,7 @@
 """Checks of arguments, with errors that name what was given and what is accepted."""
 
 import math
+import sys
 from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
@@ -21,7 +22,7 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
     if np.ma.is_masked(x):
         raise ValueError(f"{noun} have masked values: fill or drop them first")
     try:
-        array = np.asarray(x)
+        array = np.asarray(without_tensors(x))
     except ValueError as error:
         raise ValueError(f"{noun} must all have the same length: {error}") from None
     if array.dtype.kind == "c":
@@ -42,6 +43,18 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
         return np.require(array, readable_type(array.dtype), ["C", "A"])
     except (TypeError, ValueError) as error:
         raise type(error)(f"{noun} must be numbers: {error}") from None
+
+
+def without_tensors(x: Any) -> Any:
+    """A PyTorch tensor, or a list of them, as arrays: from any device, and with no gradient. Anything else as it is."""
+    if (tensor := getattr(sys.modules.get("torch"), "Tensor", None)) is None:
+        return x
+    if isinstance(x, list | tuple) and x and isinstance(x[0], tensor):
+        return list(map(without_tensors, x))
+    if not isinstance(x, tensor):
+        return x
+    lacks_numpy_type = x.is_floating_point() and x.element_size() <= 2 and str(x.dtype) != "torch.float16"
+    return (x.float() if lacks_numpy_type else x).numpy(force=True)
 
 
 def readable_type(dtype: np.dtype) -> np.dtype:

@@ -65,6 +65,4 @@ class Mapped(Indexable):
         self._path, self._offset, self._stored, self._order = path.absolute(), offset, dtype, order
 
     def _array(self) -> np.ndarray:
-        if not len(self):  # nothing cannot be mapped
-            return np.empty((0, self.dim), self.dtype)
         return np.memmap(self._path, self._stored, "r", self._offset, (len(self), self.dim), self._order)

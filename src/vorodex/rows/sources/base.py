@@ -15,6 +15,10 @@ Part = Literal["train", "test"]
 BLOCK_BYTES = 8 << 20  # read at a time, unless the caller says otherwise
 
 
+class NoRows(ValueError):
+    """A whole file, but with no rows."""
+
+
 class Request(NamedTuple):
     """Which of the things in a file or table are wanted."""
 
@@ -24,7 +28,7 @@ class Request(NamedTuple):
 
     def refuse_columns(self, name: str) -> None:
         for column in (self.vector_column, self.id_column):
-            if column is not None:
+            if column:
                 raise ValueError(f"there is no column {column!r} in {name}: it holds one array, with no names")
 
 
@@ -38,7 +42,9 @@ class Source(ABC):
     metric: str | None = None  # the one that the file names, in Vorodex's spelling if there is one
     layout: str | None = None  # for people: where the vectors and ids were found, if there was a choice
     has_queries = False  # whether the file also holds a part "test"
+    columns: Sequence[str] = ()  # of a table, that hold the vectors
     load_ids: Callable[[], np.ndarray] | None = None
+    _CACHED: tuple[str, ...] = ("ids", "attributes")
 
     def __init__(self, name: str, dim: int, dtype: np.dtype) -> None:
         if dtype.kind not in "biuf":
@@ -109,9 +115,10 @@ class Source(ABC):
                 return np.memmap(spool, self.dtype, "r", shape=(len(self), self.dim))
         matrix, start = np.empty((len(self), self.dim), self.dtype), 0
         for block in self._blocks(self._block_rows):
-            matrix[start : start + len(block)] = block
             start += len(block)
-        if start < len(matrix):
+            if start <= len(matrix):
+                matrix[start - len(block) : start] = block
+        if start != len(matrix):
             raise ValueError(f"{self.name} changed while it was read")
         return matrix
 
@@ -133,7 +140,7 @@ class Source(ABC):
         return np.require(block, self.dtype, ["C", "A", "E"])
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("ids", "attributes")}
+        return {name: value for name, value in vars(self).items() if name not in self._CACHED}
 
     def __repr__(self) -> str:
         return f"<Source of {self.name}: {self.dim:,} dimensions, {self.dtype}>"

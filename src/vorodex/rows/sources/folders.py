@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,9 @@ class Folder(Source):
         for part in parts:
             if part.dim != first.dim:
                 raise ValueError(f"{part.name} has {part.dim:,} dimensions, but {first.name} has {first.dim:,}")
+            for own, usual in zip(part.columns, first.columns, strict=False):
+                if own != usual:
+                    raise ValueError(f"{part.name} has the column {own!r} where {first.name} has {usual!r}")
             if part.metric != first.metric:
                 raise ValueError(f"{part.name} names the metric {part.metric}, but {first.name} names {first.metric}")
         super().__init__(str(path), first.dim, np.result_type(*{part.dtype for part in parts}))
@@ -56,6 +60,17 @@ class Folder(Source):
         # Through objects, because NumPy joins int64 and uint64 as floats.
         as_text = any(ids.dtype.kind in "OUT" for ids in columns)
         return np.concatenate([(ids.astype(str) if as_text else ids).astype(object) for ids in columns])
+
+    def read_attributes(self) -> Any:
+        tables = [part.read_attributes() for part in self._parts]
+        # Spark and Hive move a column's value into the name of a folder, such as lang=en.
+        folders = [Path(part.name.removeprefix(self.name)).parts[:-1] for part in self._parts]
+        keys = [dict(name.split("=", 1) for name in names if "=" in name) for names in folders]
+        if all(table is None for table in tables) and not any(keys):
+            return None
+        from vorodex.rows.tables.partitions import joined_parts
+
+        return joined_parts(self.name, tables, list(map(len, self._parts)), keys)
 
     def matrix(self, memory: int | None = None) -> np.ndarray:
         return self._parts[0].matrix(memory) if len(self._parts) == 1 else super().matrix(memory)

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
+from vorodex.rows.names import ID_NAMES, VECTOR_NAMES, listed, named_like
 from vorodex.rows.sources.base import Request, Source
-from vorodex.rows.sources.names import ID_NAMES, VECTOR_NAMES, listed, named_like
 
 Arrays = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 
@@ -15,11 +15,11 @@ Arrays = Mapping[str, tuple[tuple[int, ...], np.dtype]]
 def choose_arrays(path: Path, arrays: Arrays, request: Request) -> tuple[str, str | None]:
     """The names of the vectors and of the ids."""
     for name in (request.vector_column, request.id_column):
-        if name is not None and not (isinstance(name, str) and name in arrays):
+        if name and not (isinstance(name, str) and name in arrays):
             raise ValueError(f"there is no array {name!r} in {path}; it has {listed(arrays)}")
     vectors = str(request.vector_column or _obvious_vectors(path, arrays, request))
-    ids = request.id_column
-    if ids is None and vectors != "test":
+    ids = request.id_column or None
+    if request.id_column is None and vectors != "test":
         ids = next(iter(named_like(arrays, ID_NAMES)), None)
     if ids is not None and request.part == "train" and arrays[ids][0] != arrays[vectors][0][:1]:
         shapes = f"{ids!r} has shape {arrays[ids][0]}, but {vectors!r} has {arrays[vectors][0]}"
@@ -36,7 +36,7 @@ def described(
     load: Callable[[Path, str], np.ndarray],
 ) -> Source:
     source.has_queries = "test" in names and vectors != "test"
-    source.layout = f"vectors in {vectors!r}" + f", ids in {ids!r}" * (ids is not None)
+    source.layout = f"vectors in {vectors!r}" + f"; ids in {ids!r}" * (ids is not None)
     if ids is not None:
         source.load_ids = partial(load, path.absolute(), ids)
     return source

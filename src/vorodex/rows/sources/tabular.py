@@ -1,0 +1,111 @@
+"""A table as a source: its vectors, its ids, and the other columns as attributes."""
+
+import warnings
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from vorodex.rows.names import ID_NAMES, id_like_column, listed, named_like
+from vorodex.rows.sources.base import NoRows, Request, Source
+from vorodex.rows.tables import cells, choice, vectors
+from vorodex.rows.tables.arrow import InMemory
+from vorodex.rows.tables.base import BadRow, Table, plain
+
+
+class Tabular(Source):
+    _CACHED = (*Source._CACHED, "_others")
+
+    def __init__(self, table: Table, request: Request) -> None:
+        first = table.head()
+        if not (first.num_columns and len(first)):
+            raise NoRows(f"{table.name} is empty: it has no rows")
+        table.check_names(first.column_names)
+        head = dict(zip(first.column_names, map(plain, first.columns), strict=True))
+        self._count: int | None = None
+        self._table, self._range = table, _range_of_ids(first.schema, table, request.id_column)
+        given = request.vector_column
+        named = [] if given is None else choice.given_vectors(table, head, given, request.id_column)
+        self._id = None if self._range else choice.id_column(table, head, request.id_column, named)
+        indexes = _pandas_indexes(first.schema)
+        rest = {name: column for name, column in head.items() if name != self._id and name not in indexes}
+        self.columns = named or choice.obvious_vectors(table, rest, isinstance(table, InMemory))
+        self._in_one_column = len(self.columns) == 1 and vectors.are_in(head[self.columns[0]])
+        sample = self._rows(first.select(self.columns), 0, None)
+        # Text has no one type: a later row may hold a fraction.
+        super().__init__(table.name, sample.shape[1], sample.dtype if table.has_schema else np.dtype(np.float64))
+        if not (named or self._in_one_column) and (odd := id_like_column(sample)) is not None:
+            doubt = f"the column {self.columns[odd]!r} of {table.name} looks like ids or row numbers"
+            if not isinstance(table, InMemory):
+                raise ValueError(f"{doubt}: name it with --id-column, or name the dimensions with --vector-column")
+            warnings.warn(f"{doubt}, but is taken for a dimension: drop it, or name it as id_column", stacklevel=4)
+        ids = self._id or (self._range and self._range["name"])
+        used = {self._id, *self.columns}
+        others = [name for name in head if name not in used]
+        self.layout = f"vectors in {listed(self.columns)}" + f"; ids in {ids!r}" * bool(ids)
+        self.layout += f"; attributes in {listed(others)}" * bool(others)
+
+    def __len__(self) -> int:
+        if self._count is None:
+            self._count = self._table.count()
+        return self._count
+
+    def matrix(self, memory: int | None = None) -> np.ndarray:
+        if memory is None and self._count is None and not self._table.has_schema:  # counting would be a second pass
+            blocks = list(self._blocks(self._block_rows))
+            self._count = sum(map(len, blocks))
+            return np.concatenate(blocks, out=np.empty((self._count, self.dim), self.dtype))
+        return super().matrix(memory)
+
+    def read_ids(self) -> np.ndarray | None:
+        if self._range:
+            return np.arange(self._range["start"], self._range["stop"], self._range["step"])
+        if self._id is None:
+            return None
+        try:
+            return cells.as_ids(plain(self._others[self._id]), self._table.untyped, self._id)
+        except BadRow as bad:
+            raise self._table.error(bad.row, bad.fault) from None
+
+    def read_attributes(self) -> Any:
+        table = self._others.drop_columns([self._id] if self._id else [])
+        return cells.as_attributes(table, self._table) if table.num_columns else None
+
+    @cached_property
+    def _others(self) -> pa.Table:
+        table = self._table.read(without=set(self.columns))
+        if table.num_columns:
+            self._count = len(table)
+        return table
+
+    def _blocks(self, rows: int) -> Iterator[np.ndarray]:
+        start = 0
+        for batch in self._table.batches(self.columns, max(rows, self._block_rows // 4)):
+            if len(batch):
+                yield self._rows(batch, start, self.dim)
+                start += len(batch)
+
+    def _rows(self, batch: pa.Table, start: int, dim: int | None) -> np.ndarray:
+        try:
+            if self._in_one_column:
+                return vectors.from_vectors(plain(batch.column(0)), self.columns[0], dim)
+            return vectors.from_dimensions(batch, self._table.decimal_mark)
+        except BadRow as bad:
+            raise self._table.error(start + bad.row, bad.fault) from None
+
+
+def _pandas_indexes(schema: pa.Schema) -> list[Any]:
+    """The names of the columns that were a data frame's index, or the bounds of an index that was a range."""
+    return list((schema.pandas_metadata or {}).get("index_columns", ()))
+
+
+def _range_of_ids(schema: pa.Schema, table: Table, given: str | None) -> dict[str, Any] | None:
+    """pandas stores no column for an index of evenly spaced numbers, even if they are the ids."""
+    for index in _pandas_indexes(schema):
+        if isinstance(index, dict) and isinstance(name := index["name"], str) and name not in schema.names:
+            wanted = named_like([name], ID_NAMES) if given is None else name == given
+            if wanted and len(range(index["start"], index["stop"], index["step"])) == table.count():
+                return index
+    return None

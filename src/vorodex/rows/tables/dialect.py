@@ -1,0 +1,125 @@
+"""How a CSV file is laid out, from its first lines: the separator, the lines above the rows, the decimal mark."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from vorodex.rows.tables.cells import NUMBER_LIKE, VECTOR_LIKE
+
+SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier: "1,5;2,5" has two cells
+RECORDS = 64
+TYPED_RECORDS = 16
+
+_is_value = re.compile(f"{NUMBER_LIKE}|{VECTOR_LIKE}").match
+
+csv.field_size_limit(2**31 - 1)  # a vector can be one cell
+
+
+class Record(NamedTuple):
+    line: int  # that it starts on, from 1
+    last_line: int
+    cells: list[str]
+
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
+
+class Dialect(NamedTuple):
+    separator: str
+    skipped: int  # lines above the first row
+    names: list[str]  # "" where the header has none, or there is no header
+    has_header: bool
+    decimal_mark: str
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    reader, line = csv.reader(lines, delimiter=separator), 0
+    for cells in reader:
+        yield Record(line + 1, reader.line_num, [cell.strip() for cell in cells])
+        line = reader.line_num
+
+
+def find_dialect(name: str, lines: list[str], needs_header: bool) -> Dialect:
+    separator, width, found = _best_split(lines)
+    if not found:
+        return Dialect(separator, len(lines), [], False, ".")
+    start = next((i for i, record in enumerate(found) if not _is_title(record, width)), 0)
+    first, below = found[start], [r.cells for r in found[start + 1 :][:TYPED_RECORDS] if len(r.cells) == width]
+    if needs_header or _is_header(name, first, below):
+        names = [first.cells[0].removeprefix("# "), *first.cells[1:]]  # as numpy.savetxt marks a header
+        return Dialect(separator, first.last_line, names, True, _decimal_mark(below))
+    for above in found[:start]:
+        if above.filled > 1 and not above.cells[0].startswith("#"):
+            cells = f"line {above.line} has {len(above.cells):,} cells, but line {first.line} has {width:,}"
+            raise ValueError(f"{name} is ragged: {cells}")
+    return Dialect(separator, first.line - 1, [""] * len(first.cells), False, _decimal_mark([first.cells, *below]))
+
+
+def _best_split(lines: list[str]) -> tuple[str, int, list[Record]]:
+    """The separator that gives the most records of one width, that width, and the records that are not blank."""
+    splits = []
+    for separator in _possible_separators(lines):
+        found = list(islice((record for record in records(lines, separator) if record.filled), RECORDS))
+        widths = Counter(len(record.cells) for record in found)
+        width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
+        splits.append((widths[width] / len(found) if width > 1 else separator == ",", separator, width, found))
+    return max(splits, key=lambda split: (split[2] > 1, split[0]))[1:]
+
+
+def _possible_separators(lines: list[str]) -> list[str]:
+    last = next((line.strip() for line in reversed(lines) if line.strip()), "")
+    if re.fullmatch(r"\[[^]]*\]", last):  # one vector a line needs no quotes
+        return ["\t"]
+    found = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
+    if re.fullmatch(r"\S+( [-+.\de]+)+", last) and "." in last.split()[-1]:
+        found.append(" ")  # numpy.savetxt's default
+    return found or [","]
+
+
+def _is_title(record: Record, width: int) -> bool:
+    cells = record.cells
+    if cells[0].startswith("#") and len(cells) != width:
+        return True
+    if sum(bool(_is_value(cell)) for cell in cells) * 2 > record.filled:
+        return False
+    return len(cells) != width or (width > 1 and record.filled == 1 and bool(cells[0]))
+
+
+def _is_header(name: str, first: Record, below: list[list[str]]) -> bool:
+    """Whether it has words, or the numbers 0, 1, 2 that pandas names columns by, above columns of numbers."""
+    if not below or len(below[0]) != len(first.cells):
+        return not any(map(_is_value, first.cells))
+    numeric = [
+        i
+        for i, column in enumerate(zip(*below, strict=True))
+        if sum(map(bool, map(_is_value, column))) * 2 > len(below)
+    ]
+    tops = [first.cells[i] for i in numeric if _is_value(first.cells[i])]
+    words = sum(bool(first.cells[i]) for i in numeric) - len(tops)
+    if words > len(tops) or not numeric:
+        return True
+    if not (tops and tops[0].isdecimal() and tops == [str(int(tops[0]) + i) for i in range(len(tops))]):
+        return False
+    fractions = sum(not row[numeric[-1]].lstrip("-").isdecimal() for row in below) * 2 > len(below)
+    labelled = len(tops) < len(numeric) or first.cells[0].casefold() in ("", "id")
+    if (labelled and tops[0] == "0") or len(tops) >= (4 if fractions else 32):
+        return True
+    if tops[0] == "0" and len(tops) == len(first.cells):
+        raise ValueError(
+            f"{name}: line {first.line} ({', '.join(tops[:4])}) may be a row or the numbers of the columns; "
+            "start the file with a line that names the columns, such as x,y"
+        )
+    return False
+
+
+def _decimal_mark(rows: list[list[str]]) -> str:
+    """A comma only if some number shows that it does not separate thousands."""
+    cells = [cell for row in rows for cell in row[:256]]
+    commas = [cell for cell in cells if re.fullmatch(r"[-+]?\d*,\d+([eE][-+]?\d+)?", cell)]
+    points = sum(bool(re.fullmatch(r"[-+]?\d*\.\d+([eE][-+]?\d+)?", cell)) for cell in cells)
+    certain = any(not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", cell) for cell in commas)
+    return "," if certain and len(commas) > points else "."
