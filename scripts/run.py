@@ -11,7 +11,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
-BIN = VENV / ("Scripts" if os.name == "nt" else "bin")
 
 TASKS = {
     "demo": [["vorodex", "demo"]],
@@ -25,6 +24,18 @@ def call(*command: object) -> None:
         sys.exit(status)
 
 
+def programs_in(environment: Path) -> Path:
+    return environment / ("Scripts" if os.name == "nt" else "bin")
+
+
+def create_environment(folder: Path) -> list[object]:
+    """Returns the command of the pip that installs in it."""
+    has_own_pip = importlib.util.find_spec("ensurepip") is not None  # Debian's Python comes without it
+    venv.create(folder, with_pip=has_own_pip, symlinks=os.name != "nt")
+    python = programs_in(folder) / "python" if has_own_pip else sys.executable
+    return [python, "-m", "pip", "--disable-pip-version-check", *([] if has_own_pip else ["--python", folder])]
+
+
 def set_up(for_development: bool) -> None:
     """Install the checkout, unless that has been done for this very pyproject.toml."""
     stamp = VENV / ("installed-dev" if for_development else "installed")
@@ -32,10 +43,7 @@ def set_up(for_development: bool) -> None:
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
     print(f"Installing Vorodex and its dependencies in {VENV}", file=sys.stderr)
-    has_own_pip = importlib.util.find_spec("ensurepip") is not None  # Debian's Python comes without it
-    venv.create(VENV, with_pip=has_own_pip, symlinks=os.name != "nt")
-    pip = [BIN / "python", "-m", "pip"] if has_own_pip else [sys.executable, "-m", "pip", "--python", VENV]
-    call(*pip, "install", "--quiet", "--disable-pip-version-check", "--editable", ".[dev]" if for_development else ".")
+    call(*create_environment(VENV), "install", "--quiet", "--editable", ".[dev]" if for_development else ".")
     stamp.write_bytes(wanted)
 
 
@@ -48,7 +56,7 @@ def main() -> None:
         parser.error("lint takes no arguments")
     set_up(for_development=given.task != "demo")
     for program, *arguments in TASKS[given.task]:
-        call(BIN / program, *arguments, *given.arguments)
+        call(programs_in(VENV) / program, *arguments, *given.arguments)
 
 
 if __name__ == "__main__":

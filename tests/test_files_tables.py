@@ -65,8 +65,7 @@ def test_tables_in_memory(frame, convert):
 
 
 def test_columns_and_tensors_in_memory():
-    import torch
-
+    torch = pytest.importorskip("torch")
     lists, tensor = ROWS.tolist(), torch.tensor(ROWS, requires_grad=True)
     sliced = pa.chunked_array([pa.array([[0.0], *lists[:9]])[1:], pa.array(lists[9:])])
     values = [lists, pd.Series(list(ROWS)), pl.Series(ROWS), pl.Series(lists), sliced, tensor, list(tensor)]
@@ -128,6 +127,7 @@ POINTS = [[0.5, -1.25], [2.5, 3], [4, 1000.5]]
         "Points,,\n,,\n" + CLEAN.replace("\n8", "\n,,\n \n\n,\n8") + ",,\n\n",
         "sep=;\n" + CLEAN.replace(",", ";"),
         "# " + CLEAN,
+        re.sub(r"\n\d", r"\g<0>.0", CLEAN),
         "id,0,1" + CLEAN[6:],
         'id,v\n7,"[0.5, -1.25]"\n8,"[2.5,3]"\n9,"[ 4e0, 1000.5 ]"\n',
         'id,v\n7,[ 0.5  -1.25]\n8,"[2.5\n 3. ]"\n9,[4. 1000.5]\n',
@@ -188,6 +188,8 @@ def test_columns_that_are_not_obvious_are_named():
         ("t.tsv", "id\tv\n1\t[1, 2]\n2\t[3, 4", r"row 1 \(line 3\) .* cut short"),
         ("t.csv", "x,x\n0.5,1.5\n", "more than one column named 'x'"),
         ("t.csv", "x,y\n", "no rows"),
+        ("t.csv", CLEAN + "Total,7,1002.25\n", "starts with 'Total'"),
+        ("t.jsonl", '{"v": [1, 2]}\n{"v": [1, 2]} {"v": [1, 2]}', "line 2"),
         ("t.csv", "a,b\nc,d\n", "no vectors among 'a', 'b'"),
         ("t.csv", CLEAN.encode("utf-16"), "not UTF-8"),
         ("t.jsonl", '{"v": [1, 2]}\n\n{"v": [3', "line 3 is cut short"),
@@ -239,6 +241,7 @@ def test_any_text_survives_any_chunking(tmp_path_factory, notes, separator):
 @pytest.mark.parametrize(
     "content",
     [
+        "lang,score\nen,0.5\n,n/a\nNA,2\n",
         "lang;score\nen;0,5\n;\nNA;2\n",
         "lang\tscore\nen\t0.5\n\t\nNA\t2\n\t\n\t\n",
         "Languages\n\nlang, score\nen, 0.5\n, \n\nNA, 2\n",

@@ -27,3 +27,5 @@ def loaded(reader: str) -> Any:
 def require_file(path: Path) -> None:
     if not path.exists():
         raise FileNotFoundError(f"there is no file {path}")
+    if path.is_file() and not path.stat().st_size:
+        raise ValueError(f"{path} is empty")

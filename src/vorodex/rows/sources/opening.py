@@ -59,8 +59,7 @@ def _open_folder(folder: Path, request: Request) -> Source:
 def _open_file(path: Path, request: Request) -> Source:
     if (suffix := path.suffix.lower()) not in _READERS:
         raise ValueError(f"cannot read rows from {path}: it must be a file ending in {', '.join(_READERS)}")
-    if not path.stat().st_size:
-        raise ValueError(f"{path} is empty")
+    require_file(path)
     if suffix in TABLES:
         from vorodex.rows.sources.tabular import Tabular
 

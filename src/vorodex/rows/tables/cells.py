@@ -16,14 +16,15 @@ NUMBER_LIKE = (
 )
 VECTOR_LIKE = r"^\s*[\[{]\s*[-+]?\.?\d"
 _WHOLE = r"^(0|-?[1-9]\d*)$"
+_WHOLE_WITH_POINT = r"^(0|-?[1-9]\d{0,14})[.,]0$"
+_NO_NUMBER = r"^(?i:nan|#?n/?a|null|none)$"
 _PLAIN_NUMBER = r"^[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?$"  # "007" is not one
 
 
 def trimmed(column: pa.ChunkedArray) -> pa.Array:
     """Without the spaces around each cell, and null where that leaves nothing."""
     cells = pc.utf8_trim_whitespace(plain(column))
-    filled = pc.binary_length(cells).cast(pa.bool_())
-    return cells if filled.true_count == len(cells) else pc.if_else(filled, cells, pa.nulls(len(cells), cells.type))
+    return _null_where(cells, pc.invert(pc.binary_length(cells).cast(pa.bool_())))
 
 
 def share_like(cells: pa.Array, pattern: str) -> float:
@@ -32,9 +33,7 @@ def share_like(cells: pa.Array, pattern: str) -> float:
 
 
 def as_numbers(cells: pa.Array, decimal_mark: str, name: str) -> pa.Array:
-    given = cells
-    if decimal_mark != ".":  # a point is then no part of a number
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "!"), decimal_mark, ".")
+    given, cells = cells, _with_points(cells, decimal_mark)
     with suppress(pa.ArrowInvalid):
         return cells.cast(pa.float64())
     low, high = 0, len(cells)  # the first fault is between these
@@ -54,9 +53,10 @@ def typed(cells: pa.Array, decimal_mark: str) -> pa.Array:
     """In the type that all cells fit without losing a digit, else as text."""
     if cells.null_count == len(cells):
         return pa.nulls(len(cells))
-    if share_like(cells, _WHOLE) == 1:
-        return _first_cast(cells, pa.int64()) or cells
-    if share_like(numbers := pc.replace_substring(cells, decimal_mark, "."), _PLAIN_NUMBER) == 1:
+    known = _null_where(cells, pc.match_substring_regex(cells, _NO_NUMBER))  # among words, "NA" is one
+    if share_like(known, _WHOLE) == 1:
+        return _first_cast(known, pa.int64()) or cells
+    if share_like(numbers := _with_points(known, decimal_mark), _PLAIN_NUMBER) == 1:
         return numbers.cast(pa.float64())
     if share_like(cells, "^(?i:true|false)$") == 1:
         return cells.cast(pa.bool_())
@@ -78,6 +78,8 @@ def as_ids(cells: pa.Array, untyped: bool, name: str) -> np.ndarray:
         raise BadRow(first_null(cells), f"has no id in {name!r}")
     if untyped and share_like(cells, _WHOLE) == 1:
         cells = _first_cast(cells, pa.int64()) or cells
+    elif untyped and share_like(cells, _WHOLE_WITH_POINT) == 1:  # as a column that was once floats is saved
+        cells = _first_cast(pc.utf8_slice_codeunits(cells, 0, -2), pa.int64()) or cells
     elif pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type):
         cells = _first_cast(cells, pa.int64()) or cells  # which refuses fractions, and floats too large to be exact
     if is_text(cells):
@@ -101,6 +103,17 @@ def numpy_type(kind: pa.DataType) -> np.dtype:
 
 def first_null(cells: pa.Array) -> int:
     return int(pc.indices_nonzero(cells.is_null())[0].as_py())
+
+
+def _null_where(cells: pa.Array, absent: pa.Array) -> pa.Array:
+    return pc.if_else(absent, pa.nulls(len(cells), cells.type), cells) if absent.true_count else cells
+
+
+def _with_points(cells: pa.Array, decimal_mark: str) -> pa.Array:
+    """Beside another decimal mark, a point is no part of a number."""
+    if decimal_mark == ".":
+        return cells
+    return pc.replace_substring(pc.replace_substring(cells, ".", "!"), decimal_mark, ".")
 
 
 def _first_cast(cells: pa.Array, *kinds: pa.DataType) -> pa.Array | None:

@@ -37,7 +37,7 @@ def given_vectors(table: Table, head: Head, given: str | Sequence[str], ids: str
 
 def obvious_vectors(table: Table, head: Head, only_numbers: bool) -> list[str]:
     """One column of vectors, or one for each dimension. With `only_numbers`, a table of nothing else is an array."""
-    whole = [name for name, column in head.items() if _holds_vectors(column)]
+    whole = [name for name, column in head.items() if _holds_vectors(name, column)]
     fractional = [name for name in whole if is_text(head[name]) or pa.types.is_floating(head[name].type.value_type)]
     for names in (named_like(whole, VECTOR_NAMES), fractional, whole):
         if len(names) == 1:
@@ -66,10 +66,10 @@ def _longest_series(head: Head, numbers: list[str]) -> list[str]:
     return []
 
 
-def _holds_vectors(column: pa.Array) -> bool:
+def _holds_vectors(name: str, column: pa.Array) -> bool:
     if is_text(column):
         return share_like(column, VECTOR_LIKE) > 0.5 and share_like(column, r"[a-df-zA-DF-Z]{4}") < 0.5
-    return is_list(column) and is_number(column.type.value_type)
+    return is_list(column) and (is_number(column.type.value_type) or name.casefold() in VECTOR_NAMES)
 
 
 def _holds_numbers(column: pa.Array, untyped: bool, or_truths: bool) -> bool:

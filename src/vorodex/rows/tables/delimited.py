@@ -43,8 +43,14 @@ class Delimited(text.TextTable):
         return self._without_padding(next(filter(len, tables), pa.table({})).slice(0, HEAD_ROWS))
 
     def batches(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
+        chunk = b""
         for chunk in self._chunks(text.CHUNK_BYTES):
             yield self._numbers(chunk, names) or self._texts(chunk, names)
+        last_line = chunk.rstrip(b"\r\n \t,;|").rpartition(b"\n")[2]
+        if found := re.match(rb'[,;|\s"]*((Grand )?(Totals?|TOTALS?|Sum|SUM))[:"]*\s*[,;|\t]', last_line):
+            raise ValueError(
+                f"the last line of {self.name} starts with {found[1].decode()!r}: remove it, it is no vector"
+            )
 
     def count(self) -> int:
         return sum(len(self._texts(chunk, self._names[:1])) for chunk in self._chunks(text.CHUNK_BYTES))

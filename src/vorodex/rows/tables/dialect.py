@@ -10,6 +10,7 @@ from typing import NamedTuple
 from vorodex.rows.tables.cells import NUMBER_LIKE, VECTOR_LIKE
 
 SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier: "1,5;2,5" has two cells
+NO_SEPARATOR = "\x1f"
 RECORDS = 64
 TYPED_RECORDS = 16
 
@@ -66,18 +67,19 @@ def _best_split(lines: list[str]) -> tuple[str, int, list[Record]]:
         found = list(islice((record for record in records(lines, separator) if record.filled), RECORDS))
         widths = Counter(len(record.cells) for record in found)
         width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
-        splits.append((widths[width] / len(found) if width > 1 else separator == ",", separator, width, found))
-    return max(splits, key=lambda split: (split[2] > 1, split[0]))[1:]
+        splits.append((widths[width] / len(found) if width > 1 else 0, separator, width, found))
+    _, separator, width, found = max(splits, key=lambda split: split[0])
+    return (separator if width > 1 else NO_SEPARATOR), width, found
 
 
 def _possible_separators(lines: list[str]) -> list[str]:
     last = next((line.strip() for line in reversed(lines) if line.strip()), "")
     if re.fullmatch(r"\[[^]]*\]", last):  # one vector a line needs no quotes
-        return ["\t"]
+        return [NO_SEPARATOR]
     found = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
     if re.fullmatch(r"\S+( [-+.\de]+)+", last) and "." in last.split()[-1]:
         found.append(" ")  # numpy.savetxt's default
-    return found or [","]
+    return found or [NO_SEPARATOR]
 
 
 def _is_title(record: Record, width: int) -> bool:

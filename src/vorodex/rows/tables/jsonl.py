@@ -25,9 +25,7 @@ class JsonLines(text.TextTable):
             yield pa.table({name: table[name] if name in present else pa.nulls(len(table)) for name in names})
 
     def count(self) -> int:
-        with self._path.open("rb", buffering=text.HEAD_BYTES) as file:
-            file.seek(self._start)
-            return sum(not line.isspace() for line in file)
+        return sum(map(_count_lines, self._chunks(text.CHUNK_BYTES)))
 
     def read(self, without: Collection[str] = ()) -> pa.Table:
         tables = [
@@ -58,6 +56,8 @@ class JsonLines(text.TextTable):
                     table = _parse(pa.BufferReader(chunk), len(chunk) + 1, pa.schema(as_text))
             except pa.ArrowException as error:
                 raise self._unreadable(error) from None
+            if len(table) != _count_lines(chunk):
+                raise self._unreadable("each line must hold one value")
             while any(pa.types.is_struct(kind) for kind in table.schema.types):
                 table = table.flatten()
             self.check_names(table.column_names)
@@ -69,14 +69,20 @@ class JsonLines(text.TextTable):
             if line.isspace():
                 continue
             try:
-                value = json.loads(line)
+                value = json.loads(line, parse_constant=_refuse_constant)
             except json.JSONDecodeError as error:
                 cause = f"line {number:,} is cut short or is not one JSON value ({error.msg}, column {error.pos + 1})"
                 raise ValueError(f"{self.name}: {cause}") from None
+            except ValueError as error:
+                raise ValueError(f"{self.name}: line {number:,} has {error}, which JSON does not allow") from None
             for name, kind in _kinds("the line", value):
                 if kinds.setdefault(name, kind) != kind:
                     raise ValueError(f"{self.name}: on line {number:,} {name} is {kind}, but earlier {kinds[name]}")
             yield number
+
+
+def _count_lines(chunk: bytes) -> int:
+    return sum(1 for line in chunk.splitlines() if line and not line.isspace())
 
 
 def _parse(file: pa.BufferReader, block_size: int, schema: pa.Schema | None = None) -> pa.Table:
@@ -91,6 +97,10 @@ def _without_times(kind: pa.DataType) -> pa.DataType:
     if pa.types.is_list(kind):
         return pa.list_(_without_times(kind.value_type))
     return pa.string() if pa.types.is_timestamp(kind) else kind
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(name)
 
 
 def _kinds(name: str, value: Any) -> Iterator[tuple[str, str]]:

@@ -53,7 +53,7 @@ class TextTable(Table):
             return parse(pa.BufferReader(chunk), max(len(chunk) // THREAD_BLOCKS, HEAD_BYTES))
         return parse(pa.BufferReader(chunk), len(chunk) + 1)
 
-    def _unreadable(self, error: Exception) -> ValueError:
+    def _unreadable(self, error: Exception | str) -> ValueError:
         """Arrow does not know the lines of a chunk, so look for the fault again."""
         for _ in self._row_lines():
             pass
