@@ -112,11 +112,20 @@ def test_a_file_sorted_by_cluster_is_as_good_as_a_shuffled_one(tmp_path):
 
 def test_what_cannot_stay_within_memory_is_refused(tmp_path):
     np.save(tmp_path / "x.npy", clumpy(30_000, 64))
-    np.save(tmp_path / "ints.npy", np.ones((30_000, 64), np.int32))
     with pytest.raises(ValueError, match=r"a batch of 30,000 rows.*use algorithm='emeans'"):
         KMeans(8, algorithm="lloyd", memory="6MB", threads=1).fit(tmp_path / "x.npy")
-    with pytest.raises(ValueError, match="int32 in this layout would have to be copied"):
-        KMeans(8, memory="6MB", threads=1).fit(tmp_path / "ints.npy")
+
+
+def test_a_folder_of_rows_that_need_converting_stays_within_memory(tmp_path):
+    x = (1000 * clumpy(30_000, 64)).astype(np.int32)
+    for number, part in enumerate(np.split(x, 3)):
+        np.save(tmp_path / f"part-{number}.npy", part)
+    settings = {"epochs": 2, "batch_size": 1500, "init": "random", "threads": 1, "random_state": 0}
+    expected = KMeans(40, **settings).fit(x)
+    model, peak = peak_bytes(lambda: KMeans(40, memory="12MB", **settings).fit(tmp_path))
+    assert (model.cluster_centers_ == expected.cluster_centers_).all()
+    assert (model.predict(tmp_path) == expected.labels_).all()
+    assert peak < 12e6 < 8 * x.size
 
 
 @pytest.mark.parametrize(("dtype", "k"), [("f4", 256), ("u1", 2048)])

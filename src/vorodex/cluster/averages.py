@@ -1,4 +1,7 @@
-"""The running state of a fit, and the rules that update it. A back end does the arithmetic on whole rows."""
+"""The running state of a fit, and the rules that update it. A back end does the arithmetic on whole rows.
+
+The rules run on NumPy arrays, and on the tensors that a GPU puts in their place.
+"""
 
 import math
 
@@ -42,8 +45,9 @@ class Running:
 
     def half_offsets(self, donors: np.ndarray) -> np.ndarray:
         """From each centroid to the mean of one half of its cluster, cut across its long axis."""
-        lengths = (2 / math.pi * self.spreads[donors] / self.counts[donors]) ** 0.5
-        return self.axes[donors] * lengths[:, None].astype(np.float32)
+        offsets, counts = self.axes[donors], self.counts[donors]
+        offsets *= (2 / math.pi * self.spreads[donors] / (counts + (counts == 0)))[:, None] ** 0.5
+        return offsets  # type: ignore[no-any-return]
 
     def split(self, donors: np.ndarray, moved: np.ndarray, offsets: np.ndarray) -> None:
         """Put each moved centroid and its donor on opposite sides of where the donor was."""
@@ -52,8 +56,8 @@ class Running:
             means[donors] -= offsets
         # What removing either half would cost is what the split gained.
         self.removal_costs[moved] = self.removal_costs[donors] = 4 / math.pi * self.spreads[donors]
-        self.pass_costs[:, moved] = self.pass_costs[:, donors] = 0
-        self.pass_rows[:, moved] = self.pass_rows[:, donors] = 0
+        for forgotten in (self.pass_costs, self.pass_rows):  # a plain 0 would be sent to a GPU, and waited for
+            forgotten[:, moved] = forgotten[:, donors] = 0 * forgotten[:, donors]
         for halved in (self.counts, self.closing_counts):
             halved[moved] = halved[donors] = halved[donors] / 2
         self.axes[moved] = self.axes[donors]

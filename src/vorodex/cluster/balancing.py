@@ -1,29 +1,36 @@
 """Labels under a limit on the size of a cluster."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
+from vorodex.cluster.devices import CPU, Device
 from vorodex.kernels.rows import Rows
-from vorodex.routing.exact import true_nearest
 from vorodex.rows.frame import picked
 
 CANDIDATES, ROUNDS = 6, 40
 OVERBID = 2  # prices that only just suffice rise too slowly
 FEWEST_PLACED = 1024  # rows that look for a place at a time
 
+Nearest = Callable[[Rows, Rows, int], tuple[np.ndarray, np.ndarray]]
+
 
 def size_limit(rows: int, k: int, balance: float) -> int:
     return max(math.floor(min(balance, k) * rows / k), -(-rows // k))
 
 
-def cap_sizes(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+def cap_sizes(
+    rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int, device: Device = CPU
+) -> None:
     """Change nearest `labels` and their `errors`, in place, so that no cluster has more than `limit` rows."""
-    _auction(rows, centroids, labels, errors, limit, threads)
-    _evict(rows, centroids, labels, errors, limit, threads)
+    nearest = partial(device.true_nearest, threads=threads)
+    _auction(rows, centroids, labels, errors, limit, nearest)
+    _evict(rows, centroids, labels, errors, limit, nearest)
 
 
-def _auction(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+def _auction(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, nearest: Nearest) -> None:
     """Raise the price of each crowded cluster until enough rows prefer another, which may then be crowded in turn."""
     k, known = centroids.count, np.zeros(len(labels), bool)
     shape = (len(labels), min(CANDIDATES, k))
@@ -34,7 +41,7 @@ def _auction(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray
         if not len(crowded):
             return
         new = crowded[~known[crowded]]
-        distances[new], candidates[new] = true_nearest(picked(rows, new), [centroids], shape[1], threads)
+        distances[new], candidates[new] = nearest(picked(rows, new), centroids, shape[1])
         known[new], own, choices = True, labels[crowded], candidates[crowded]
         costs = np.where(choices == own[:, None], np.inf, distances[crowded] + prices[choices])
         best = costs.argmin(axis=1)
@@ -45,13 +52,13 @@ def _auction(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray
         labels[moving], errors[moving] = candidates[moving, best], distances[moving, best]
 
 
-def _evict(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, threads: int) -> None:
+def _evict(rows: Rows, centroids: Rows, labels: np.ndarray, errors: np.ndarray, limit: int, nearest: Nearest) -> None:
     """Move the rows that lose least by it from crowded clusters to the nearest with room."""
     room = limit - np.bincount(labels, minlength=centroids.count)
 
     def nearest_with_room(chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         roomy = np.flatnonzero(room > 0)
-        distances, found = true_nearest(picked(rows, chosen), [picked(centroids, roomy)], 1, threads)
+        distances, found = nearest(picked(rows, chosen), picked(centroids, roomy), 1)
         return roomy[found[:, 0]], distances[:, 0]
 
     crowded = np.flatnonzero(room[labels] < 0)

@@ -4,6 +4,7 @@ import math
 import mmap
 import os
 import re
+import sys
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -37,7 +38,7 @@ class Budget(NamedTuple):
         count, dim = x.shape
         fixed = count * (ROW_BYTES + WEIGHT_BYTES * weighted) + k * padded(dim) * CLUSTER_BYTES
         kept = fixed + count * coded_size(dim)
-        spill = is_mapped(x) and x.nbytes > (memory or _machine_memory() / 2)
+        spill = is_mapped(x) and x.nbytes > (memory or machine_memory() / 2)
         keep = not spill and kept <= max(SHARE * 4 * x.size, SMALL)
         if memory is None and not spill:
             return cls(keep)
@@ -50,7 +51,7 @@ class Budget(NamedTuple):
                 f"memory must be at least {math.ceil(least / 1e6):,}MB for {count:,} rows of {dim:,} dimensions "
                 f"in {k:,} clusters, not {memory / 1e6:,.6g}MB"
             )
-        room = max(memory or _machine_memory() / 4, least) - fixed
+        room = max(memory or machine_memory() / 4, least) - fixed
         # Threads get a fixed share, so that the batches, and with them the result, do not depend on their number.
         more_threads = int((room - (least - fixed)) / 4 / THREAD_BYTES)
         room -= more_threads * THREAD_BYTES
@@ -67,6 +68,11 @@ def byte_count(name: str, value: Any) -> int:
     return checks.whole_number(name, int(float(found[1]) * UNITS[found[2] or ""]))
 
 
+def copy_limit(memory: int | None) -> int:
+    """The most bytes of rows that are copied into memory, when kernels cannot read them where they are."""
+    return 0 if memory else int(min(machine_memory() / 2, sys.maxsize))
+
+
 def is_mapped(x: Any) -> bool:
     while isinstance(x, np.ndarray):
         x = x.base
@@ -74,7 +80,7 @@ def is_mapped(x: Any) -> bool:
 
 
 @cache
-def _machine_memory() -> float:
+def machine_memory() -> float:
     limits = [math.inf]
     with suppress(AttributeError, ValueError):  # Windows has no sysconf
         limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))

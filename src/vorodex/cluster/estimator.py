@@ -2,7 +2,6 @@
 
 import inspect
 import os
-import warnings
 from collections.abc import Callable
 from functools import cache, wraps
 from typing import Any, Self
@@ -12,13 +11,13 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Cluster
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from vorodex.cluster.budget import is_mapped
-from vorodex.cluster.model import Model, centre_rows, fit_model, labelled, nearest, total_error
+from vorodex.cluster.devices import Device
+from vorodex.cluster.inputs import placed, surveyed
+from vorodex.cluster.model import Model, centre_rows, fit_rows, labelled, nearest, total_error
 from vorodex.cluster.options import Options, checked_weights
 from vorodex.cluster.stream import Stream
 from vorodex.routing.exact import all_distances
 from vorodex.rows import checks
-from vorodex.rows.files import open_rows
 
 _INSTEAD = {
     "max_iter": "use epochs, the number of passes over the rows",
@@ -65,6 +64,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         A file that keeps the progress. The same fit, started again, goes on from it; it is removed at the end.
     memory : int or str such as "2GB", optional
         The most working memory. A file larger than this is read in order, through a temporary file.
+    device : "cpu", "cuda" or a numbered GPU such as "cuda:1", optional
+        By default the CPU or, for a CUDA tensor, its own GPU. Results are NumPy arrays either way.
     threads : int, optional
         By default, all that the process may use. The result does not depend on it.
     random_state : int, Generator or RandomState, optional
@@ -103,6 +104,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         compute_labels: bool = True,
         checkpoint: str | os.PathLike[str] | None = None,
         memory: int | str | None = None,
+        device: Any = None,
         threads: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
@@ -120,29 +122,21 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.compute_labels = compute_labels
         self.checkpoint = checkpoint
         self.memory = memory
+        self.device = device
         self.threads = threads
         self.random_state = random_state
         self.verbose = verbose
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Find the centroids of the rows of `X`, an array or the path of a .npy or HDF5 file. `y` is ignored."""
-        options = Options.checked(self)
-        x = _matrix(X, options.memory)
-        weights, k = checked_weights(sample_weight, len(x)), options.k
-        counted = len(x) if weights is None else int(np.count_nonzero(weights))
-        if counted < k:
-            which = "" if counted == len(x) else " of nonzero weight"
-            raise ValueError(f"n_clusters={k} needs at least as many rows{which}, but n_samples={counted}")
-        model = fit_model(x, weights, options, self.random_state)
-        if model.distinct is not None and model.distinct < k:
-            message = f"there are only {model.distinct} distinct rows for {k} clusters, so centroids repeat"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        """Find the centroids of the rows of `X`: an array, a table, a tensor, a file or a folder. `y` is ignored."""
+        x, options = self._placed(X)
+        model = fit_rows(x, sample_weight, options, self.random_state, ConvergenceWarning)
         self._note_columns(X, x, reset=True)
         return self._adopt(model, None)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go on with one more chunk, of any size, of a stream in no particular order. `labels_` are the chunk's."""
-        options, x, fitted = Options.checked(self), _matrix(X), hasattr(self, "_model")
+        (x, options), fitted = self._placed(X), hasattr(self, "_model")
         if not len(x):
             raise ValueError(f"partial_fit needs at least one row, not shape {x.shape}")
         weights = checked_weights(sample_weight, len(x))
@@ -152,23 +146,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 raise ValueError("n_clusters and metric cannot change between calls of partial_fit: call fit")
         start = self._model._replace(centres=self.cluster_centers_) if fitted else None
         stream = (fitted and self._stream) or Stream(options, self.random_state, start)
-        model = stream.take(x, weights)
+        model = stream.take(x[:], weights)  # a stream keeps its rows on the host
         self._note_columns(X, x, reset=not fitted)
         return self._adopt(labelled(model, x, weights, options) if options.labelled else model, stream)
 
     def predict(self, X: Any) -> np.ndarray:
         """The nearest centroid of each row."""
-        return self._nearest(self._checked(X))[0]
+        return self._nearest(*self._checked(X))[0]
 
     def fit_predict(self, X: Any, y: Any = None, sample_weight: Any = None) -> np.ndarray:
         self.fit(X, sample_weight=sample_weight)
         if self.compute_labels:
             return self.labels_
-        return labelled(self._model, _matrix(X), None, Options.checked(self)).labels  # type: ignore[return-value]
+        x, options = self._placed(X)
+        return labelled(self._model, x, None, options).labels  # type: ignore[return-value]
 
     def transform(self, X: Any) -> np.ndarray:
         """The Euclidean distance, not squared, from each row to each centroid."""
-        x, frame = self._checked(X), self._model.frame
+        x, frame = self._checked(X)[0][:], self._model.frame  # on the host, where the table is wanted
         centres = centre_rows(self.cluster_centers_, frame)
         distances = all_distances(frame.rows(x), centres, checks.thread_count(self.threads))
         np.sqrt(distances, out=distances)
@@ -177,12 +172,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the weighted sum of squared distances to the nearest centroids."""
-        x = self._checked(X)
-        return -total_error(self._nearest(x)[1], checked_weights(sample_weight, len(x)), self._model.frame)
+        x, device = self._checked(X)
+        return -total_error(self._nearest(x, device)[1], checked_weights(sample_weight, len(x)), self._model.frame)
 
     def set_params(self, **params: Any) -> Self:
         _refuse_unknown(params)
         return super().set_params(**params)  # type: ignore[no-any-return]
+
+    def __repr__(self, N_CHAR_MAX: int = 700) -> str:
+        settings = str(super().__repr__(N_CHAR_MAX))
+        if not hasattr(self, "_model"):
+            return settings
+        facts = f"fitted on {self._model.rows:,} rows of {self.n_features_in_:,} dimensions"
+        return f"{settings}  # {facts}" + (f", inertia {self.inertia_:.6g}" if hasattr(self, "inertia_") else "")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -203,29 +205,24 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def _note_columns(self, X: Any, x: np.ndarray, reset: bool) -> None:
-        validate_data(self, X if hasattr(X, "columns") else x, reset=reset, skip_check_array=True)
+        named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape  # each column is a dimension
+        validate_data(self, X if named else x, reset=reset, skip_check_array=True)
 
-    def _checked(self, X: Any) -> np.ndarray:
+    def _placed(self, X: Any) -> tuple[np.ndarray, Options]:
+        options = Options.checked(self)
+        x, device = placed(X, self.device, options.memory)
+        return x, options._replace(device=device.name)
+
+    def _checked(self, X: Any) -> tuple[np.ndarray, Device]:
         check_is_fitted(self)
-        x = _matrix(X)
+        x, device = placed(X, self.device, Options.checked(self).memory)
         self._note_columns(X, x, reset=False)
-        self._model.frame.survey(x, checks.thread_count(self.threads))
-        return x
+        surveyed(x, self._model.frame, checks.thread_count(self.threads))
+        return x, device
 
-    def _nearest(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return nearest(x, self._model.frame, self.cluster_centers_, checks.thread_count(self.threads), self.verbose)
-
-
-def _matrix(X: Any, memory: int | None = None) -> np.ndarray:
-    x = open_rows(X) if isinstance(X, str | os.PathLike) else X
-    if memory and is_mapped(x) and 8 * x.size > memory / 2:
-        readable = x.dtype in checks.READ_AS_THEY_ARE and x.flags.c_contiguous and x.flags.aligned
-        if not readable:
-            raise ValueError(
-                f"rows of type {x.dtype} in this layout would have to be copied whole, which memory does not allow: "
-                f"save them in C order as one of {', '.join(map(str, checks.READ_AS_THEY_ARE))}"
-            )
-    return checks.as_matrix(x)
+    def _nearest(self, x: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
+        threads = checks.thread_count(self.threads)
+        return nearest(x, self._model.frame, self.cluster_centers_, threads, self.verbose, device=device)
 
 
 def _refuse_unknown(settings: dict[str, Any]) -> None:

@@ -11,12 +11,14 @@ from vorodex.cluster.averages import Running
 from vorodex.cluster.budget import Budget
 from vorodex.cluster.checkpoint import Checkpoint
 from vorodex.cluster.cpu import CpuBackend
+from vorodex.cluster.devices import CPU, Device
 from vorodex.cluster.feeds import Feed, SpilledFeed
-from vorodex.cluster.seeding import by_weight, distinct_rows, local_search, plus_plus
+from vorodex.cluster.inputs import on_host
+from vorodex.cluster.seeding import by_weight, distinct_rows, local_search, plus_plus, sample_size
 from vorodex.cluster.settings import Plan
 from vorodex.cluster.training import Record, train
 from vorodex.kernels.rows import Rows
-from vorodex.rows.frame import picked, to_floats
+from vorodex.rows.frame import to_floats
 
 UNLIMITED = Budget()
 
@@ -41,23 +43,32 @@ def fit(
     advance: Callable[[float], None] = lambda share: None,
     budget: Budget = UNLIMITED,
     checkpoint: Checkpoint | None = None,
+    device: Device = CPU,
+    watch: Callable[[np.ndarray], None] | None = None,
 ) -> Fit:
     """Train on the `plan.rows` rows of nonzero weight. `init` names a method or holds centred, padded seeds."""
-    order = rng.permutation(rows.count if weights is None else np.flatnonzero(weights))
+    order = device.permutation(rows.count if weights is None else int(np.count_nonzero(weights)), rng)
+    if weights is not None:
+        order = np.flatnonzero(weights)[order]
     # From the end, or the first batch would begin with the seeds themselves.
     distinct = distinct_rows(hashes, order[::-1] if weights is None else by_weight(order[::-1], weights, k, rng), k + 1)
     if len(distinct) < k or (len(distinct) == k and isinstance(init, str)):
-        seeds, shares = to_floats(picked(rows, np.resize(distinct, k))), (np.arange(k) < len(distinct)) / len(distinct)
+        seeds, shares = to_floats(on_host(rows, np.resize(distinct, k))), (np.arange(k) < len(distinct)) / len(distinct)
         return Fit(seeds, np.full(rows.count, -1, np.int32), [], distinct, shares)
+
+    def sample(method: str) -> tuple[Rows, np.ndarray | None]:
+        first = order[: sample_size(method, len(order), k, rows.dim)]
+        return on_host(rows, first), _picked_weights(weights, first)
+
     if not isinstance(init, str):
         state = Running(init)
     elif init == "random":
-        state = Running(to_floats(picked(rows, distinct[:k])))
+        state = Running(to_floats(on_host(rows, distinct[:k])))
     elif init == "k-means++":
-        state = Running(plus_plus(picked(rows, order), _picked_weights(weights, order), k, rng))
+        state = Running(plus_plus(*sample(init), k, rng))
     else:
         began = time.perf_counter()
-        found, error = local_search(picked(rows, order), _picked_weights(weights, order), k, rng)
+        found, error = local_search(*sample(init), k, rng)
         if not plan.epochs:
             record = Record(len(order), error, k - int(np.count_nonzero(found.masses)), time.perf_counter() - began)
             labels = _unshuffled(found.labels, order, rows.count)
@@ -72,18 +83,19 @@ def fit(
     else:
         feed = Feed(rows, order, bounds, threads, budget.keep and plan.epochs > 1)
     with closing(feed):
-        backend = CpuBackend(state, feed, _picked_weights(weights, order), plan, threads)
-        centroids, history = train(backend, plan, rng, advance, checkpoint)
-        labels = backend.labels
+        backend = device.backend(state, feed, _picked_weights(weights, order), plan, threads)
+        centroids, history = train(backend, plan, rng, advance, checkpoint, watch)
+        hints = backend.labels if isinstance(backend, CpuBackend) else None  # a GPU has no use for them
         del backend  # it holds the coded rows
-    return Fit(centroids, _unshuffled(labels, order, rows.count), history, None, state.counts / state.counts.sum())
+    return Fit(centroids, _unshuffled(hints, order, rows.count), history, None, state.counts / state.counts.sum())
 
 
 def _picked_weights(weights: np.ndarray | None, order: np.ndarray) -> np.ndarray | None:
     return None if weights is None else weights[order]
 
 
-def _unshuffled(labels: np.ndarray, order: np.ndarray, count: int) -> np.ndarray:
+def _unshuffled(labels: np.ndarray | None, order: np.ndarray, count: int) -> np.ndarray:
     placed = np.full(count, -1, np.int32)
-    placed[order] = labels
+    if labels is not None:
+        placed[order] = labels
     return placed

@@ -3,14 +3,18 @@
 import math
 import os
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from vorodex.cluster.budget import Budget, byte_count
+from vorodex.cluster.devices import device_name
 from vorodex.cluster.seeding import search_tries, searches_all
 from vorodex.cluster.settings import Plan
 from vorodex.rows import checks
+
+_DEFAULTS = {"algorithm": "emeans", "metric": "l2", "average": "last-pass", "n_init": None, "compute_labels": True}
 
 
 class Options(NamedTuple):
@@ -27,6 +31,7 @@ class Options(NamedTuple):
     labelled: bool
     checkpoint: Path | None
     memory: int | None
+    device: str  # a checked name; the device itself may be on another machine
     threads: int
     verbose: bool
 
@@ -53,6 +58,7 @@ class Options(NamedTuple):
             labelled=bool(given.compute_labels),
             checkpoint=optional("checkpoint", _path),
             memory=optional("memory", byte_count),
+            device=device_name(given.device),
             threads=checks.thread_count(given.threads),
             verbose=bool(given.verbose),
         )
@@ -63,6 +69,11 @@ class Options(NamedTuple):
         if options.checkpoint and options.tries > 1:
             raise ValueError(f"a checkpoint holds one fit, so it needs n_init=1, not {options.tries}")
         return options
+
+    @classmethod
+    def of(cls, n_clusters: int, **settings: Any) -> "Options":
+        """From some of the keywords of `KMeans`, for callers that do without scikit-learn."""
+        return cls.checked(SimpleNamespace(**dict.fromkeys(cls._fields) | _DEFAULTS | settings, n_clusters=n_clusters))
 
     @property
     def sets_batches(self) -> bool:

@@ -14,6 +14,7 @@ import numpy as np
 from vorodex.cluster.averages import Running
 from vorodex.cluster.settings import Plan
 
+FIGURES = ("counts", "spreads", "rivals", "removal_costs", "pass_costs", "pass_rows")
 FAINT = 0.1  # of the mean count
 SURE = 2.0  # times its cost that a dearer removal must gain: both are estimates from a few batches
 SPLITS_AT_ONCE = 256  # keeps the temporary arrays small
@@ -25,26 +26,42 @@ def revive(
     state: Running, plan: Plan, rng: np.random.Generator, error: float, random_rows: Callable[[int], np.ndarray]
 ) -> int:
     """Apply the plan's rule after a batch with this mean `error`. Returns how many centroids moved."""
+    donors, moved = choose(state, plan, rng, error)
+    if len(moved):
+        move(state, plan, donors, moved, error, random_rows, SPLITS_AT_ONCE)
+    return len(moved)
+
+
+def choose(state: Running, plan: Plan, rng: np.random.Generator, error: float) -> tuple[np.ndarray, np.ndarray]:
+    """The clusters to split, and the centroid that goes to each. Of `state` it reads only the `FIGURES`."""
     if plan.revival == "cost":
-        donors, moved = _by_cost(state, plan, error)
-    elif plan.revival == "empty":
-        donors, moved = _by_size(state, state.counts == 0, state.spreads > 0, rng)
-    else:
-        faint = state.counts < FAINT * state.counts.mean()
-        donors, moved = _by_size(state, faint, ~faint, rng)
-    if not len(moved):
-        return 0
+        return _by_cost(state, plan, error)
+    if plan.revival == "empty":
+        return _by_size(state, state.counts == 0, state.spreads > 0, rng)
+    faint = state.counts < FAINT * state.counts.mean()
+    return _by_size(state, faint, ~faint, rng)
+
+
+def move(
+    state: Running,
+    plan: Plan,
+    donors: np.ndarray,
+    moved: np.ndarray,
+    error: float,
+    random_rows: Callable[[int], np.ndarray],
+    at_once: int,
+) -> None:
+    """Carry out what was chosen, on arrays or on tensors."""
     if plan.revival == "row":
         state.restart(moved, random_rows(len(moved)))
     elif plan.revival == "count":
         directions = random_rows(len(moved)) - random_rows(len(moved))
-        lengths = np.linalg.norm(directions, axis=1, keepdims=True)
-        state.split(donors, moved, directions * (NUDGE * math.sqrt(error) / np.where(lengths, lengths, 1)))
+        lengths = (directions * directions).sum(1)[:, None] ** 0.5
+        state.split(donors, moved, directions * (NUDGE * math.sqrt(error) / (lengths + (lengths == 0))))
     else:
-        for start in range(0, len(moved), SPLITS_AT_ONCE):
-            some = slice(start, start + SPLITS_AT_ONCE)
+        for start in range(0, len(moved), at_once):
+            some = slice(start, start + at_once)
             state.split(donors[some], moved[some], state.half_offsets(donors[some]))
-    return len(moved)
 
 
 def _by_size(

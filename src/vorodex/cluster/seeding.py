@@ -33,9 +33,16 @@ def by_weight(order: np.ndarray, weights: np.ndarray, k: int, rng: np.random.Gen
     return np.concatenate([head[np.argsort(rng.exponential(size=len(head)) / weights[head])], order[len(head) :]])
 
 
+def sample_size(method: str, rows: int, k: int, dim: int) -> int:
+    """How many of the first rows "k-means++" or "search" reads."""
+    if method == "k-means++":
+        return min(rows, max(PLUS_PLUS_ROWS * k, 16_384))
+    return rows if searches_all(rows, k, dim) else min(rows, SEARCH_ROWS * k)
+
+
 def plus_plus(rows: Rows, weights: np.ndarray | None, k: int, rng: np.random.Generator) -> np.ndarray:
     """Greedy k-means++ on the first of the shuffled `rows`."""
-    count = min(rows.count, max(PLUS_PLUS_ROWS * k, 16_384))
+    count = sample_size("k-means++", rows.count, k, rows.dim)
     state = _seeding(to_floats(rows, 0, count), weights, k)
     rng.random(out=state.draws)
     piece = 1 + (1 << 28) // (count * rows.width * state.trials)
@@ -58,8 +65,7 @@ def local_search(rows: Rows, weights: np.ndarray | None, k: int, rng: np.random.
 
     Returns its state and its mean error.
     """
-    sample = min(rows.count, SEARCH_ROWS * k)
-    count = rows.count if searches_all(rows.count, k, rows.dim) else sample
+    sample, count = min(rows.count, SEARCH_ROWS * k), sample_size("search", rows.count, k, rows.dim)
     values = to_floats(rows, 0, count)
     weights = np.ones(count, np.float32) if weights is None else weights
     seeding, centroids = _seeding(values[:sample], weights, k), np.empty((k, rows.width), np.float32)

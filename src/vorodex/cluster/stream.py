@@ -1,13 +1,14 @@
 """Fitting rows that come in chunks, with no end in sight."""
 
-import warnings
+import copy
 from typing import Any
 
 import numpy as np
 
 from vorodex.cluster.averages import Running
-from vorodex.cluster.cpu import CpuBackend
+from vorodex.cluster.devices import FedBackend, opened
 from vorodex.cluster.feeds import Feed
+from vorodex.cluster.inputs import surveyed_for_training
 from vorodex.cluster.model import Model, centre_rows, fit_model, in_user_units, relative_weights, to_centres
 from vorodex.cluster.options import Options
 from vorodex.cluster.seeding import searches_all
@@ -37,14 +38,12 @@ class Stream:
         self._waiting: list[tuple[np.ndarray, np.ndarray]] = []
         self._count = 0
         self._state = None if model is None else self._running(model)
-        self._backend: CpuBackend | None = None
+        self._backend: FedBackend | None = None
 
     def take(self, x: np.ndarray, weights: np.ndarray | None) -> Model:
         """The model after these rows. Up to a batch of them may wait for more."""
         frame = self.model.frame if self.model else Frame.around(x, self.options.metric)
-        frame.survey(x, self.options.threads)
-        if fault := frame.blurring(x):
-            warnings.warn(fault, stacklevel=3)
+        surveyed_for_training(x, frame, self.options.threads, 3)
         chunk = (x, np.ones(len(x))) if weights is None else (x[weights > 0], weights[weights > 0])
         count = self._count + len(chunk[0])
         if self.model is None or self._state is None:
@@ -63,7 +62,11 @@ class Stream:
         return self.model
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_backend": None}
+        state = copy.copy(self._state)
+        if self._backend and state:  # a GPU has the newer copy
+            saved = self._backend.snapshot()
+            vars(state).update({name: saved[name].astype(array.dtype) for name, array in vars(state).items()})
+        return {**vars(self), "_state": state, "_backend": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -96,7 +99,7 @@ class Stream:
         order, rest = np.split(self.rng.permutation(len(x)), [plan.rows])
         feed = Feed(model.frame.rows(x), order, plan.bounds, threads, keep=False)
         relative = relative_weights(weights[order], model.mean_weight)
-        self._backend = self._backend or CpuBackend(state, feed, relative, plan, threads)
+        self._backend = self._backend or opened(self.options.device).backend(state, feed, relative, plan, threads)
         self._backend.load(feed, relative)
         centroids, history = train(self._backend, plan, self.rng)
         self.model = model._replace(
