@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Option, Typer
 
-from vorodex.cli import clustering, describing, indexing, searching
+from vorodex.cli import clustering, describing, indexing, reports, searching
 
 app = Typer(
     help="Cluster vectors with e-means, and search them with an IVF index.",
@@ -37,3 +37,5 @@ for command in (
     describing.info,
 ):
     app.command()(command)
+app.command("eval")(reports.evaluate)
+app.command()(reports.playground)
