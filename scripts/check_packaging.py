@@ -20,7 +20,7 @@ from run import ROOT, create_environment, programs_in
 
 TEST_TOOLS = ["pytest", "hypothesis", "pandas", "polars"]
 CORE_TESTS = ["test_files*.py", "test_cli.py", "test_cli_changes.py", "test_kmeans*.py", "test_index_*.py"]
-NOBODY = 65534
+WITHOUT_OVERRIDE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]  # root writes anywhere
 
 
 def call(*command: object, **options: object) -> None:
@@ -67,8 +67,8 @@ def run_read_only(folder: Path) -> None:
             path.chmod(0o555 if path.stat().st_mode & stat.S_IXUSR else 0o444)
     env = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA_", "XDG_"))}
     env |= dict.fromkeys(["HOME", "USERPROFILE", "LOCALAPPDATA"], str(home))
-    user = {"user": NOBODY, "group": NOBODY} if os.name == "posix" and not os.getuid() else {}  # root writes anywhere
-    call(programs / "vorodex", "demo", "--rows", 30_000, cwd=home, env=env, **user)
+    limits = WITHOUT_OVERRIDE if sys.platform == "linux" and not os.getuid() else []
+    call(*limits, programs / "vorodex", "demo", "--rows", 30_000, cwd=home, env=env)
     if os.name == "posix" and (written := set(folder.rglob("*")) - set(paths)):
         sys.exit(f"the folders were not read-only: {min(written)} is new")
 
