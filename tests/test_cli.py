@@ -13,6 +13,7 @@ import pytest
 
 import vorodex
 from vorodex.cli import demo, main, outputs
+from vorodex.cluster import model
 from vorodex.simd import CPU
 
 RANDOM = np.random.default_rng(0)
@@ -89,13 +90,27 @@ def test_cluster_writes_labels_and_centroids(run, folder):
 
 
 def test_cluster_passes_its_settings_on(run, monkeypatch):
-    seen, fit = {}, vorodex.KMeans.fit
-    monkeypatch.setattr(vorodex.KMeans, "fit", lambda self, x: (seen.update(self.get_params()), fit(self, x)))
+    seen, fit = [], model.fit_rows
+    monkeypatch.setattr(model, "fit_rows", lambda *given: seen.append(given[2:]) or fit(*given))
     run("cluster rows.npy -k 3 --algorithm lloyd --metric cosine --epochs 4 --n-init 2 --threads 1 --seed 5")
-    expected = {"algorithm": "lloyd", "metric": "cosine", "epochs": 4, "n_init": 2, "threads": 1, "random_state": 5}
-    assert seen.items() >= expected.items()
-    run("cluster rows.npy -k 3 --balance 1.5 --checkpoint progress --memory 1GB")
-    assert (seen["balance"], seen["checkpoint"].name, seen["memory"]) == (1.5, "progress", "1GB")
+    run("cluster rows.npy -k 3 --balance 1.5 --checkpoint progress --memory 1GB --device cpu")
+    (first, seed), (second, _) = seen
+    assert (first.algorithm, first.metric, first.epochs, first.tries, first.threads, seed) == (
+        "lloyd",
+        "cosine",
+        4,
+        2,
+        1,
+        5,
+    )
+    assert (second.balance, second.checkpoint.name, second.memory) == (1.5, "progress", 10**9)
+
+
+def test_cluster_imports_no_library_that_it_does_not_need():
+    command = [sys.executable, "-X", "importtime", "-m", "vorodex", "cluster", "rows.npy", "-k", "3"]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.split("|")[-1].strip() for line in lines}
+    assert "numba" in imported and not imported & {"sklearn", "pyarrow", "h5py", "torch", "pandas"}
 
 
 @pytest.mark.parametrize("effort", ["", "--exact", "--recall 0.99", "--nprobe 6 --threads 1"])
@@ -204,6 +219,8 @@ def test_demo_recall_counts_ties_and_misses():
         ("cluster rows.npy -k 3 --checkpoint rows.npy", 1, "also uses rows.npy"),
         ("cluster rows.npy -k 3 --labels labels.doc", 1, ".csv, .jsonl, .parquet, .npy"),
         ("cluster rows.npy -k 3 --labels absent/labels.npy", 1, "no folder"),
+        ("cluster rows.npy -k 3 --device tpu", 1, "tpu"),
+        ("cluster rows.npy -k 3 --id-column key", 1, "no column 'key'"),
         ("build rows.npy -o rows.npy", 1, "refusing"),
         ("build rows.npy -o .", 1, "refusing"),
         ("build rows.npy -o rows.vdx --overwrite --metric manhattan", 1, "manhattan"),
@@ -215,11 +232,13 @@ def test_demo_recall_counts_ties_and_misses():
         ("search rows.vdx nan.npy", 1, "query 4"),
         ("search rows.npy queries.npy", 1, "not a Vorodex index"),
         ("search absent.vdx queries.npy", 1, "no index"),
+        ("info empty.vdx", 1, "index"),
         ("dedup rows.vdx --radius 1 --metric cosine", 1, "built with l2"),
     ],
 )
 def test_errors_are_one_line_and_change_nothing(run, index, folder, words, status, message):
     np.save("nan.npy", np.where(np.arange(600)[:, None] == 4, np.nan, ROWS))
+    os.mkdir("empty.vdx")
     os.link("rows.npy", "hard-link.npy")
     before = files(folder)
     printed = run(words, status=status)

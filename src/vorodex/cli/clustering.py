@@ -6,11 +6,11 @@ from typing import Annotated
 
 from typer import Option
 
-import vorodex
 from vorodex.cli import outputs, terminal
 from vorodex.cli.describing import describe_layout, describe_sizes
 from vorodex.cli.formats import Result
 from vorodex.cli.options import (
+    Device,
     IdColumn,
     Rows,
     Seed,
@@ -35,11 +35,16 @@ def cluster(
     memory: Annotated[str | None, Option(help="Most working memory to use, such as 2GB.")] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
+    device: Device = None,
     threads: Threads = None,
     seed: Seed = None,
 ) -> None:
     """Group the rows of a file into clusters."""
     import numpy as np
+
+    from vorodex.cluster.inputs import placed
+    from vorodex.cluster.model import fit_rows
+    from vorodex.cluster.options import Options
 
     source = open_rows(file, vector_column, id_column)
     outputs.check_files([labels, centroids], inputs=[file, checkpoint])
@@ -47,25 +52,26 @@ def cluster(
         outputs.check_apart(checkpoint, file)
     metric = metric or ("cosine" if source.metric == "cosine" else "l2")
     settings = given(algorithm=algorithm, epochs=epochs, n_init=n_init, balance=balance, checkpoint=checkpoint)
-    settings |= given(memory=memory, threads=threads, random_state=seed)
-    model = vorodex.KMeans(clusters, metric=metric, verbose=terminal.shows_progress(), **settings)
+    settings |= given(metric=metric, memory=memory, device=device, threads=threads, verbose=terminal.shows_progress())
+    options = Options.of(clusters, **settings)  # not KMeans, because scikit-learn takes a second to import
     ids = source.ids if labels else None  # now, so that a fault in them costs no fit
     started = time.perf_counter()
-    model.fit(source.matrix())
+    model = fit_rows(placed(source, options.device, options.memory)[0], None, options, seed)
+    assert model.labels is not None
     seconds = time.perf_counter() - started
     if labels:
         rows = {"row": np.arange(len(source))} if ids is None else {"id": ids}
-        outputs.deliver(Result(rows | {"cluster": model.labels_}, model.labels_), labels)
+        outputs.deliver(Result(rows | {"cluster": model.labels}, model.labels), labels)
     if centroids:
-        columns = {f"x{axis}": column for axis, column in enumerate(model.cluster_centers_.T)}
-        outputs.deliver(Result(columns, model.cluster_centers_), centroids)
+        columns = {f"x{axis}": column for axis, column in enumerate(model.centres.T)}
+        outputs.deliver(Result(columns, model.centres), centroids)
     terminal.show_facts(
         describe_layout(source)
         | {
             "Rows": f"{len(source):,}",
             "Metric": metric,
-            "Clusters": describe_sizes(np.bincount(model.labels_, minlength=clusters)),
-            "Error per row": f"{model.inertia_ / len(source):.6g}",
+            "Clusters": describe_sizes(np.bincount(model.labels, minlength=clusters)),
+            "Error per row": f"{model.inertia / len(source):.6g}",
             "Seconds": f"{seconds:.2f}",
         }
     )

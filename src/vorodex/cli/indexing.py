@@ -54,6 +54,7 @@ def build(
     if not overwrite and holds_index(output):
         raise FileExistsError(f"there is already an index at {output}; --overwrite replaces it")
     outputs.check_folder_of(output)
+    outputs.check_apart(output, file)
     settings = given(metric=metric or source.metric, kind=kind, nlist=nlist, spill=spill)
     settings |= given(dtype=dtype, threads=threads, random_state=seed) | _labels(source, ids, attributes)
     started = time.perf_counter()

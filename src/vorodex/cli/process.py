@@ -46,7 +46,7 @@ def _run(arguments: list[str]) -> int:
     except typer.TyperException as error:
         terminal.note(f"error: {error.format_message()}")
         return error.exit_code
-    except (ValueError, TypeError, OSError, MemoryError, vorodex.StorageError) as error:
+    except (ValueError, TypeError, OSError, MemoryError, ImportError, RuntimeError, vorodex.StorageError) as error:
         terminal.note(f"error: {str(error) or type(error).__name__}")
     except Exception:  # a bug, where the trace is what helps
         traceback.print_exc()
