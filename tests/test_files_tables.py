@@ -78,6 +78,10 @@ def test_columns_and_tensors_in_memory():
     np.testing.assert_array_equal(open_source(tensor.bfloat16()).matrix(), tensor.bfloat16().float().detach())
 
 
+def test_a_column_of_lists_in_memory_is_not_copied():
+    assert np.shares_memory(open_source(pa.FixedSizeListArray.from_arrays(ROWS.ravel(), 20)).matrix(), ROWS)
+
+
 def test_a_frame_of_nothing_but_numbers_is_an_array():
     frame = pd.DataFrame(ROWS).add_prefix("f").assign(age=30.5, member=True)
     assert open_source(frame).dim == open_source(pl.from_pandas(frame)).dim == 22
@@ -220,11 +224,11 @@ def test_a_ragged_row_beyond_the_first_block(tmp_path, monkeypatch, name):
 def test_json_keeps_strings_and_finds_late_and_nested_fields(file, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 10)
     monkeypatch.setattr(text, "HEAD_BYTES", 10)
-    lines = [{"id": "2024-01-01", "v": [1, 2]}, {"id": "7", "v": [0.5, 2], "meta": {"tags": ["2024-01-01"]}}]
+    lines = [{"id": "2024-01-01", "v": [1, 2]}, {"id": "7", "v": [0.5, 2], "meta": {"v": ["2024-01-01"]}}]
     source = open_source(file("\ufeff" + "\r\n\r\n".join(map(json.dumps, lines)), "t.jsonl"))
     assert (len(source), source.matrix().tolist()) == (2, [[1, 2], [0.5, 2]])
     assert source.ids.tolist() == ["2024-01-01", "7"]
-    assert source.attributes.to_pydict() == {"meta.tags": [None, ["2024-01-01"]]}
+    assert source.attributes.to_pydict() == {"meta.v": [None, ["2024-01-01"]]}
 
 
 @settings(max_examples=40, derandomize=True, deadline=None, database=None)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
@@ -11,8 +12,8 @@ import pyarrow as pa
 from vorodex.rows.names import ID_NAMES, id_like_column, listed, named_like
 from vorodex.rows.sources.base import NoRows, Request, Source
 from vorodex.rows.tables import cells, choice, vectors
-from vorodex.rows.tables.arrow import InMemory
 from vorodex.rows.tables.base import BadRow, Table, plain
+from vorodex.rows.tables.frames import InMemory
 
 
 class Tabular(Source):
@@ -53,6 +54,10 @@ class Tabular(Source):
         return self._count
 
     def matrix(self, memory: int | None = None) -> np.ndarray:
+        if isinstance(self._table, InMemory) and (memory is None or self.nbytes <= memory):
+            with self._naming_rows():
+                if (ready := self._table.array(self.columns)) is not None:
+                    return self._readable(ready)
         if memory is None and self._count is None and not self._table.has_schema:  # counting would be a second pass
             blocks = list(self._blocks(self._block_rows))
             self._count = sum(map(len, blocks))
@@ -64,10 +69,8 @@ class Tabular(Source):
             return np.arange(self._range["start"], self._range["stop"], self._range["step"])
         if self._id is None:
             return None
-        try:
+        with self._naming_rows():
             return cells.as_ids(plain(self._others[self._id]), self._table.untyped, self._id)
-        except BadRow as bad:
-            raise self._table.error(bad.row, bad.fault) from None
 
     def read_attributes(self) -> Any:
         table = self._others.drop_columns([self._id] if self._id else [])
@@ -88,12 +91,17 @@ class Tabular(Source):
                 start += len(batch)
 
     def _rows(self, batch: pa.Table, start: int, dim: int | None) -> np.ndarray:
-        try:
+        with self._naming_rows(start):
             if self._in_one_column:
                 return vectors.from_vectors(plain(batch.column(0)), self.columns[0], dim)
             return vectors.from_dimensions(batch, self._table.decimal_mark)
+
+    @contextmanager
+    def _naming_rows(self, start: int = 0) -> Iterator[None]:
+        try:
+            yield
         except BadRow as bad:
-            raise self._table.error(start + bad.row, bad.fault) from None
+            raise ValueError(f"{self._table.name}: {self._table.place(start + bad.row)} {bad.fault}") from None
 
 
 def _pandas_indexes(schema: pa.Schema) -> list[Any]:

@@ -14,11 +14,10 @@ HEAD_ROWS = 256
 
 
 def open_value(x: Any, request: Request) -> Source:
-    if (table := _as_table(x, request)) is not None:
+    if is_columnar(x) and not (_is_pandas(x, "DataFrame") and _is_array(x, request)):
         from vorodex.rows.sources.tabular import Tabular
-        from vorodex.rows.tables import arrow
 
-        return Tabular(arrow.InMemory(table), request)
+        return Tabular(_as_table(x), request)
     request.refuse_columns("the array")
     x = checks.without_tensors(x)
     if (
@@ -33,9 +32,11 @@ def open_value(x: Any, request: Request) -> Source:
 
 def is_columnar(x: Any) -> bool:
     """Whether `x` is a table, or one column that has a vector in each cell."""
+    if type(x) in (np.ndarray, list):
+        return False
     if _is_pandas(x, "Series"):
         return bool(len(x)) and x.dtype.kind == "O" and hasattr(x.iloc[0], "__len__")
-    if hasattr(x, "columns") or hasattr(x, "schema"):
+    if _has_columns(x):
         return _is_pandas(x, "DataFrame") or hasattr(x, "__arrow_c_stream__")
     if hasattr(x, "__arrow_c_stream__") or hasattr(x, "__arrow_c_array__"):
         from vorodex.rows.tables import base, vectors
@@ -44,21 +45,20 @@ def is_columnar(x: Any) -> bool:
     return False
 
 
-def _as_table(x: Any, request: Request) -> Any:
-    if type(x) is np.ndarray or not is_columnar(x) or (_is_pandas(x, "DataFrame") and _is_array(x, request)):
-        return None
+def _as_table(x: Any) -> Any:
     import pyarrow as pa
 
-    try:
-        if _is_pandas(x, "Series"):
-            x = x.to_frame(x.name or "vector")
-        if _is_pandas(x, "DataFrame"):
-            x = x.rename(columns=str)
-            index = [name for name in x.index.names if name is not None and name not in x.columns]
-            return pa.Table.from_pandas(x, preserve_index=len(index) == x.index.nlevels)
-        return pa.table(x) if hasattr(x, "columns") or hasattr(x, "schema") else pa.table({"vector": _as_column(x)})
-    except pa.ArrowException as error:
-        raise TypeError(f"each column of a table must hold values of one type: {error}") from None
+    from vorodex.rows.tables.frames import ArrowTable, DataFrame
+
+    if _is_pandas(x, "Series"):
+        return DataFrame(x.to_frame(x.name or "vector"))
+    if _is_pandas(x, "DataFrame"):
+        return DataFrame(x)
+    return ArrowTable(pa.table(x if _has_columns(x) else {"vector": _as_column(x)}))
+
+
+def _has_columns(x: Any) -> bool:
+    return hasattr(type(x), "columns") or hasattr(type(x), "schema")
 
 
 def _as_column(x: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Tables that carry their own types: Arrow in memory, Arrow's files, and Parquet."""
+"""Files that carry their own types: Arrow's, and Parquet."""
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
@@ -9,25 +9,6 @@ from typing import Any
 import pyarrow as pa
 
 from vorodex.rows.tables.base import HEAD_ROWS, Table
-
-
-class InMemory(Table):
-    def __init__(self, table: pa.Table) -> None:
-        super().__init__("the table")
-        self._table = table
-
-    def head(self) -> pa.Table:
-        return self._table.slice(0, HEAD_ROWS)
-
-    def batches(self, names: Sequence[str], rows: int) -> Iterator[pa.Table]:
-        table = self._table.select(names)
-        return (table.slice(start, rows) for start in range(0, len(table), rows))
-
-    def count(self) -> int:
-        return len(self._table)
-
-    def read(self, without: Collection[str] = ()) -> pa.Table:
-        return self._table.select([name for name in self._table.column_names if name not in without])
 
 
 class _File(Table):
@@ -59,7 +40,7 @@ class Ipc(_File):
     format = "an Arrow file"
 
     def batches(self, names: Sequence[str] | None, rows: int) -> Iterator[pa.Table]:
-        for batch in self._stored():
+        for batch in self._stored(names):
             table = pa.Table.from_batches([batch if names is None else batch.select(names)])
             for start in range(0, len(table), rows):
                 piece = table.slice(start, rows)
@@ -73,16 +54,17 @@ class Ipc(_File):
     def read(self, without: Collection[str] = ()) -> pa.Table:
         head = self.head()
         names = [name for name in head.column_names if name not in without]
-        return pa.concat_tables([head.select(names).slice(0, 0), *self.batches(names, 2**31)])
+        return pa.concat_tables([head.select(names).slice(0, 0), *(self.batches(names, 2**31) if names else ())])
 
-    def _stored(self) -> Iterator[pa.RecordBatch]:
+    def _stored(self, names: Sequence[str] | None = None) -> Iterator[pa.RecordBatch]:
         with self._reading(), pa.memory_map(str(self._path)) as file:
-            if file.read_at(6, 0) == b"ARROW1":
-                reader = pa.ipc.open_file(file)
-                yield from map(reader.get_batch, range(reader.num_record_batches))
-            else:
-                file.seek(0)
-                yield from pa.ipc.open_stream(file)
+            whole = file.read_at(6, 0) == b"ARROW1"
+            start = pa.ipc.open_file if whole else pa.ipc.open_stream
+            file.seek(0)
+            places = None if names is None else list(map(start(file).schema.get_field_index, names))
+            file.seek(0)
+            reader = start(file, options=pa.ipc.IpcReadOptions(included_fields=places))
+            yield from map(reader.get_batch, range(reader.num_record_batches)) if whole else reader
 
 
 class Parquet(_File):

@@ -43,9 +43,6 @@ class Table(ABC):
     def place(self, row: int) -> str:
         return f"row {row:,}"
 
-    def error(self, row: int, fault: str) -> ValueError:
-        return ValueError(f"{self.name}: {self.place(row)} {fault}")
-
     def check_names(self, names: Sequence[str]) -> None:
         seen: set[str] = set()
         for name in names:

@@ -30,7 +30,7 @@ class JsonLines(text.TextTable):
     def read(self, without: Collection[str] = ()) -> pa.Table:
         tables = [
             table.select([name for name in table.column_names if name not in without])
-            for table in self._tables(text.CHUNK_BYTES)
+            for table in self._tables(text.CHUNK_BYTES, without)
         ]
         try:
             table = joined(tables or [pa.table({})])
@@ -44,19 +44,21 @@ class JsonLines(text.TextTable):
                 raise ValueError(f"cannot read {self.name}: {cause}; put them in quotes")
         return table
 
-    def _tables(self, size: int) -> Iterator[pa.Table]:
+    def _tables(self, size: int, unwanted: Collection[str] = ()) -> Iterator[pa.Table]:
         for chunk in self._chunks(size):
             if chunk.isspace():
                 continue
             if re.match(rb"\s*\[", chunk):
                 chunk = b"\n".join(b'{"vector":%s}' % line for line in chunk.splitlines() if line.strip())
+            if len(unwanted) == 1:
+                chunk = _without_list(chunk, *unwanted)
             try:
                 table = self._parsed(chunk, _parse)
                 if (as_text := _without_times(pa.struct(table.schema))) != pa.struct(table.schema):
                     table = _parse(pa.BufferReader(chunk), len(chunk) + 1, pa.schema(as_text))
             except pa.ArrowException as error:
                 raise self._unreadable(error) from None
-            if len(table) != _count_lines(chunk):
+            if len(table) != chunk.count(b"\n") and len(table) != _count_lines(chunk):
                 raise self._unreadable("each line must hold one value")
             while any(pa.types.is_struct(kind) for kind in table.schema.types):
                 table = table.flatten()
@@ -79,6 +81,13 @@ class JsonLines(text.TextTable):
                 if kinds.setdefault(name, kind) != kind:
                     raise ValueError(f"{self.name}: on line {number:,} {name} is {kind}, but earlier {kinds[name]}")
             yield number
+
+
+def _without_list(chunk: bytes, name: str) -> bytes:
+    """Parsing the vectors is nearly all the work, and Arrow cannot be told to skip one field and infer the rest."""
+    key = json.dumps(name).encode()
+    shorter, found = re.subn(re.escape(key) + rb"\s*:\s*\[[^\]]*\]", lambda _: key + b":null", chunk)
+    return shorter if found == _count_lines(shorter) else chunk  # else the name also stands in a nested object
 
 
 def _count_lines(chunk: bytes) -> int:
