@@ -56,6 +56,10 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
+def test_the_version_is_the_projects():
+    assert f'version = "{vorodex.__version__}"' in (ROOT / "pyproject.toml").read_text("utf-8")
+
+
 def test_faiss_recipes():
     names = run("faiss")
     faiss, theirs, x = names["faiss"], names["theirs"], names["x"][:3000]

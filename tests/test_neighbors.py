@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.neighbors import KNeighborsTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -42,6 +43,13 @@ def test_recall_is_what_was_asked_for():
     assert (pickle.loads(pickle.dumps(model)).transform(QUERIES) != model.transform(QUERIES)).nnz == 0
 
 
+def test_a_column_of_vectors_is_rows():
+    table = pd.DataFrame({"id": range(50), "embedding": list(ROWS[:50])})
+    expected = NeighborsTransformer().fit_transform(ROWS[:50]).toarray()
+    for given in (table, table["embedding"]):
+        np.testing.assert_array_equal(NeighborsTransformer().fit(given).transform(given).toarray(), expected)
+
+
 def test_a_row_is_its_own_first_neighbour_among_copies():
     graph = NeighborsTransformer(n_neighbors=3).fit_transform(np.ones((50, 4)))
     assert graph.indices[::4].tolist() == list(range(50))
@@ -56,6 +64,7 @@ def test_a_row_is_its_own_first_neighbour_among_copies():
         ({"n_neighbors": 0}, "n_neighbors must be at least 1"),
         ({"recall": 95}, "recall must be"),
         ({"n_neighbors": 10}, "need 11 fitted rows, but n_samples=10"),
+        ({"n_neighbors": 10**12}, "fitted rows, but n_samples=10"),
     ],
 )
 def test_bad_settings_are_named(settings, message):

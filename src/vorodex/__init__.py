@@ -23,6 +23,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("vorodex")
     if name not in _HOMES:
         raise AttributeError(f"module 'vorodex' has no attribute {name!r}")
     globals()[name] = value = getattr(import_module(f"vorodex.{_HOMES[name]}"), name)

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from vorodex.index.index import Index
 from vorodex.rows import checks
+from vorodex.rows.sources import open_source
 
 _METRICS = {"euclidean": "l2", "l2": "l2", "minkowski": "l2", "sqeuclidean": "l2", "cosine": "cosine"}
 
@@ -63,7 +64,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """Index the rows of `X`. `y` is ignored."""
         self._edges()
         checks.real_number("recall", self.recall, above=0, at_most=1)
-        metric, x = checks.one_of("metric", self.metric, _METRICS), checks.as_matrix(X)
+        metric, x = checks.one_of("metric", self.metric, _METRICS), open_source(X).matrix()
         index = Index.build(x, metric=_METRICS[metric], threads=self.threads, random_state=self.random_state)
         self._note_columns(X, x, reset=True)
         self.index_, self._rooted = index, metric not in ("sqeuclidean", "cosine")
@@ -79,7 +80,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if X is None:
             hits = self.index_.neighbors(k, recall=self.recall, threads=self.threads)[1]
         else:
-            x = checks.as_matrix(X)
+            x = open_source(X).matrix()
             self._note_columns(X, x, reset=False)
             hits = self.index_.search(x, k, recall=self.recall, threads=self.threads)
         distances = hits.distances.astype(np.float64)
@@ -94,11 +95,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def fit_transform(self, X: Any, y: Any = None) -> Any:
         """The graph of the rows of `X`. Each row is its own first neighbour, even among copies of it."""
         count, others = self.fit(X).n_samples_fit_, self._edges() - 1
-        distances, rows = np.zeros((count, 1 + others)), np.empty((count, 1 + others), np.int64)
-        rows[:, 0] = np.arange(count)
-        if others:
-            distances[:, 1:], rows[:, 1:] = self.kneighbors(None, others)
-        return self._graph(distances, rows)
+        distances, rows = self.kneighbors(None, others) if others else np.empty((2, count, 0), np.int64)
+        return self._graph(np.c_[np.zeros(count), distances], np.c_[np.arange(count), rows])
 
     def _edges(self) -> int:
         mode = checks.one_of("mode", self.mode, ("distance", "connectivity"))
@@ -111,4 +109,5 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
 
     def _note_columns(self, X: Any, x: np.ndarray, reset: bool) -> None:
-        validate_data(self, X if hasattr(X, "columns") else x, reset=reset, skip_check_array=True)
+        named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape
+        validate_data(self, X if named else x, reset=reset, skip_check_array=True)
