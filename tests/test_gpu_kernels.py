@@ -8,7 +8,7 @@ from kmeans_data import clumpy, squared_distances
 
 from vorodex.cluster.devices import CPU, opened
 from vorodex.gpu import assigning, router, transfers
-from vorodex.gpu.codes import FLOAT16, FLOAT32, INT8, PRECISIONS, encode
+from vorodex.gpu.codes import FLOAT16, FLOAT32, INT8, PRECISIONS, encode, encode_centroids
 from vorodex.gpu.exact import Exact
 from vorodex.gpu.keys import Nearest
 from vorodex.gpu.nearest import among_all
@@ -62,9 +62,10 @@ def test_codes(precision, share, dim):
     ],
 )
 def test_the_nearest_are_those_of_the_codes(precision, dim, k, wanted):
-    rows, centroids = (encode(values(normal(n, dim, n)), dim, precision) for n in (150, k))
+    rows = encode(values(normal(150, dim)), dim, precision)
+    centroids = encode_centroids(values(normal(k, dim, 1)), dim, precision)
     found, distances = map(array, among_all(rows, centroids, wanted))
-    table = squared_distances(decoded(rows), decoded(centroids))
+    table = squared_distances(decoded(rows), decoded(centroids)[:k])
     np.testing.assert_allclose(distances, np.take_along_axis(table, found, 1), 2e-5, 1e-6)
     np.testing.assert_allclose(distances[:, :2], np.sort(table)[:, : min(wanted, 2)], 2e-5, 1e-6)
     assert (np.diff(distances) >= 0).all() and (np.diff(np.sort(found)) > 0).all()
@@ -73,8 +74,8 @@ def test_the_nearest_are_those_of_the_codes(precision, dim, k, wanted):
 
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_too_few_centroids_give_padding_and_no_distance_is_negative(precision):
-    codes = encode(values(1000 + normal(3, 20)), 20, precision)
-    found, distances = map(array, among_all(codes, codes, 5))
+    codes = encode_centroids(values(1000 + normal(3, 20)), 20, precision)
+    found, distances = map(array, among_all(codes.first(3), codes, 5))
     assert (np.sort(found[:, :3]) == [0, 1, 2]).all() and (found[:, 3:] == -1).all()
     assert (distances[:, :3] >= 0).all() and np.isinf(distances[:, 3:]).all()
 
@@ -86,7 +87,7 @@ def test_exact_search_sees_what_float16_cannot():
     centroids[::2] += 30_000
     centroids[71] = centroids[7]
     table = differences(x, centroids)
-    rough = among_all(encode(values(x), 24, FLOAT16), encode(values(centroids), 24, FLOAT16), 6).found
+    rough = among_all(encode(values(x), 24, FLOAT16), encode_centroids(values(centroids), 24, FLOAT16), 6).found
     assert not (array(rough) == table.argmin(1)[:, None]).any(1).all()
     found, distances = map(array, Exact(values(centroids), 24).begin(values(x), 1)())
     assert (found[:, 0] == table.argmin(1)).all()
@@ -192,7 +193,7 @@ def test_the_stand_in_for_the_cpus_router(monkeypatch, small_groups, coded):
 def test_offsets_past_two_billion_values():
     x = torch.randn(2**31 // 128 + 1000, 128, device=TORCH_DEVICE)
     centroids = x[-200:].clone()
-    nearest = among_all(encode(x, 128, INT8), encode(centroids, 128, INT8), 2)
+    nearest = among_all(encode(x, 128, INT8), encode_centroids(centroids, 128, INT8), 2)
     assert array(nearest.found[-200:, 0]).tolist() == list(range(200))
     sums = summed(x, nearest, centroids)
     expected = (x[nearest.found[:, 0] == 7] - centroids[7]).sum(0)

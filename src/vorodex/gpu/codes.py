@@ -11,15 +11,16 @@ from vorodex.kernels.floats import padded
 
 # With a scale for each row, int8 is finer than FP8 and float16 finer than BF16, at the same speed.
 PRECISIONS = INT8, FLOAT16, FLOAT32 = torch.int8, torch.float16, torch.float32
+PANEL = 128  # slots
 LINE = 128  # bytes of each row that the tensor cores take at a time
 
 
 class Codes(NamedTuple):
-    """A row stands for `levels * step`. In float32 it is itself, and the other fields are zero."""
+    """A row stands for `levels * step`. In float32 it is itself, and its other fields are zero."""
 
     levels: torch.Tensor
     steps: torch.Tensor
-    norms: torch.Tensor  # squared lengths; a centroid whose norm is infinite is never found
+    norms: torch.Tensor  # squared lengths; infinite in an empty slot, which is never found
     roundings: torch.Tensor  # squared distances from the originals
 
     def first(self, count: int) -> "Codes":
@@ -27,18 +28,26 @@ class Codes(NamedTuple):
 
 
 def encode(values: torch.Tensor, dim: int, precision: torch.dtype, order: torch.Tensor | None = None) -> Codes:
-    """The codes of padded float32 `values`, or of `values[order]`."""
+    """The codes of padded float32 `values`, or of `values[order]`, where a number past the end is an empty slot."""
     count = len(values if order is None else order)
     if precision == FLOAT32:
         zeros = values.new_zeros(count)
-        return Codes((values if order is None else values[order])[:, :dim].contiguous(), zeros, zeros, zeros)
+        if order is None:
+            return Codes(values[:, :dim].contiguous(), zeros, zeros, zeros)
+        levels = values[:, :dim].index_select(0, order.clamp(max=len(values) - 1))
+        return Codes(levels, zeros, zeros.masked_fill(order >= len(values), torch.inf), zeros)
     width = min(max(triton.next_power_of_2(dim), 32), padded(dim, LINE // precision.itemsize))
     codes = Codes(values.new_empty((count, width), dtype=precision), *(values.new_empty(count) for _ in range(3)))
-    launch_on_rows(_encode, count, width, values, order, *codes, STRIDE=values.shape[1])
+    launch_on_rows(_encode, count, width, values, order, *codes, len(values), STRIDE=values.shape[1])
     return codes
 
 
-@triton.jit(do_not_specialize=["count"])
+def encode_centroids(values: torch.Tensor, dim: int, precision: torch.dtype) -> Codes:
+    """In whole panels, so that kernels read them without masks."""
+    return encode(values, dim, precision, torch.arange(padded(len(values), PANEL), device=values.device))
+
+
+@triton.jit(do_not_specialize=["sources", "count"])
 def _encode(
     values: tl.tensor,
     order: tl.tensor,
@@ -46,6 +55,7 @@ def _encode(
     steps: tl.tensor,
     norms: tl.tensor,
     roundings: tl.tensor,
+    sources: int,
     count: int,
     WIDTH: tl.constexpr,
     SPAN: tl.constexpr,
@@ -55,7 +65,8 @@ def _encode(
     row, column = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS), tl.arange(0, SPAN)[None, :]
     present = row < count
     source = row if order is None else tl.load(order + row, present, 0)
-    x = tl.load(values + source[:, None] * STRIDE + column, present[:, None] & (column < STRIDE), 0.0)
+    filled = source < sources
+    x = tl.load(values + source[:, None] * STRIDE + column, filled[:, None] & (column < STRIDE), 0.0)
     step = tl.maximum(tl.max(tl.abs(x), 1), 1e-30) / 127
     scaled = x / step[:, None]
     if levels.dtype.element_ty == tl.int8:
@@ -64,5 +75,5 @@ def _encode(
     decoded = rounded.to(tl.float32) * step[:, None]
     tl.store(levels + row[:, None] * WIDTH + column, rounded, present[:, None] & (column < WIDTH))
     tl.store(steps + row, step, present)
-    tl.store(norms + row, tl.sum(decoded * decoded, 1), present)
+    tl.store(norms + row, tl.where(filled, tl.sum(decoded * decoded, 1), float("inf")), present)
     tl.store(roundings + row, tl.sum((x - decoded) * (x - decoded), 1), present)

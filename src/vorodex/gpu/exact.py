@@ -6,7 +6,7 @@ import torch
 import triton
 import triton.language as tl
 
-from vorodex.gpu.codes import FLOAT16, FLOAT32, Codes, encode
+from vorodex.gpu.codes import FLOAT16, FLOAT32, Codes, encode, encode_centroids
 from vorodex.gpu.keys import NO_KEY, Nearest, key_of, lowest
 from vorodex.gpu.launching import launch_on_rows
 from vorodex.gpu.nearest import MOST_LANES, among_all
@@ -23,14 +23,15 @@ class Exact:
 
     def __init__(self, centroids: torch.Tensor, dim: int, centre: torch.Tensor | None = None) -> None:
         self.centroids, self.dim, self.centre = centroids, dim, centre
-        self._rough, self._fine = self._encode(centroids), encode(centroids, dim, FLOAT32)
+        self._rough = encode_centroids(self._centred(centroids), dim, FLOAT16)
+        self._fine = encode_centroids(centroids, dim, FLOAT32)
 
     def begin(self, values: torch.Tensor, wanted: int) -> Callable[[], Nearest]:
         """Launch most of the work. What is returned waits for it, and does the rest.
 
         A row's first centroid is its nearest, and the lowest on a tie. The others are nearly the next nearest.
         """
-        codes, choices = self._encode(values), max(wanted, CANDIDATES)
+        codes, choices = encode(self._centred(values), self.dim, FLOAT16), max(wanted, CANDIDATES)
         rough = among_all(codes, self._rough, choices)
         nearest = self._measure(values, rough.found, wanted)
         doubtful = ~(_floor(rough) > self._highest_rival(codes, nearest.distances[:, 0]))
@@ -45,8 +46,8 @@ class Exact:
 
         return finish
 
-    def _encode(self, values: torch.Tensor) -> Codes:
-        return encode(values if self.centre is None else values - self.centre, self.dim, FLOAT16)
+    def _centred(self, values: torch.Tensor) -> torch.Tensor:
+        return values if self.centre is None else values - self.centre
 
     def _measure(self, values: torch.Tensor, found: torch.Tensor, wanted: int) -> Nearest:
         keys = torch.empty_like(found, dtype=torch.int64)

@@ -10,7 +10,7 @@ import torch
 import triton
 import triton.language as tl
 
-from vorodex.gpu.codes import FLOAT32, LINE, Codes
+from vorodex.gpu.codes import FLOAT32, LINE, PANEL, Codes, encode
 from vorodex.gpu.keys import NO_KEY, Nearest, key_of, lowest
 from vorodex.gpu.launching import launch
 
@@ -19,14 +19,25 @@ INFINITE_BITS = tl.constexpr(0x7F800000)
 
 
 class Lists(NamedTuple):
-    """Centroids sorted by group. One may be in several."""
+    """Centroids sorted by group, each group in whole panels. A centroid may be in several."""
 
     codes: Codes
     members: torch.Tensor  # the centroid in each slot
     starts: torch.Tensor  # of each group's slots, and the end of the last
 
+    @classmethod
+    def of(cls, centroids: torch.Tensor, dim: int, precision: torch.dtype, homes: torch.Tensor, groups: int) -> "Lists":
+        """`homes` has a row of groups for each centroid."""
+        places, starts = sorted_by(homes.flatten(), groups)
+        group, first, panel_starts = _tiled(starts, PANEL, len(places))
+        place = first[:, None] + torch.arange(PANEL, device=homes.device)
+        members = places[place.clamp(max=len(places) - 1)] // homes.shape[1]
+        members = members.masked_fill_(place >= starts[1:][group][:, None], len(centroids)).flatten()
+        return cls(encode(centroids, dim, precision, members), members, panel_starts * PANEL)
+
 
 def among_all(rows: Codes, centroids: Codes, wanted: int) -> Nearest:
+    """`centroids` are from `encode_centroids`."""
     count, shape = len(rows.levels), _shape(rows, wanted)
     keys = rows.levels.new_empty((count, wanted), dtype=torch.int64)
     given = (*rows[:3], *centroids[:3], keys, None, None, None, count, len(centroids.levels), 1, wanted)
@@ -38,11 +49,7 @@ def keys_in_groups(rows: Codes, lists: Lists, probed: torch.Tensor, wanted: int)
     """The `wanted` lowest keys of each row in each of the groups that it has `probed`, where -1 is no group."""
     shape, groups, device = _shape(rows, wanted), len(lists.starts) - 1, probed.device
     visits, starts = sorted_by(probed.flatten(), groups)
-    # The number of tiles is known only on the GPU, so the most that there can be are launched and the rest do nothing.
-    sizes = (starts.diff() + shape["ROWS"] - 1) // shape["ROWS"]
-    ends, tile = sizes.cumsum(0), torch.arange(len(visits) // shape["ROWS"] + groups, device=device)
-    group = torch.searchsorted(ends, tile, right=True).clamp_(max=groups - 1)
-    first = (starts[:-1] - (ends - sizes) * shape["ROWS"])[group] + tile * shape["ROWS"]
+    group, first, _ = _tiled(starts, shape["ROWS"], len(visits))
     tiles = torch.stack([first, starts[1:][group], lists.starts[group], lists.starts[1:][group]], 1)
     keys = torch.full((*probed.shape, wanted), NO_KEY.value, dtype=torch.int64, device=device)
     given = (*rows[:3], *lists.codes[:3], keys, tiles, visits, lists.members, 0, 0, probed.shape[1], wanted)
@@ -56,13 +63,33 @@ def sorted_by(labels: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Ten
     return places, torch.searchsorted(labels, torch.arange(count + 1, dtype=labels.dtype, device=labels.device))
 
 
+def _tiled(starts: torch.Tensor, size: int, total: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Cut each group's places into tiles. Returns each tile's group and first place, and each group's first tile.
+
+    Only the GPU knows how many tiles are needed, so there are as many as there can be. The spare start past the end.
+    """
+    groups = len(starts) - 1
+    firsts = torch.nn.functional.pad(((starts.diff() + size - 1) // size).cumsum(0), (1, 0))
+    tile = torch.arange(total // size + groups, device=starts.device)
+    group = torch.searchsorted(firsts[1:-1], tile, right=True)
+    return group, (starts - firsts * size)[group] + tile * size, firsts
+
+
 def _shape(rows: Codes, wanted: int) -> dict[str, int]:
     """Three stages of two tiles take 96 KiB of shared memory, which every GPU since Ampere has."""
     width, precision = rows.levels.shape[1], rows.levels.dtype
     if precision == FLOAT32:
         return {"WIDTH": width, "DEPTH": 1, "ROWS": 64, "SLOTS": MOST_LANES, "LANES": MOST_LANES, "num_warps": 4}
     depth, lanes = min(width, LINE // precision.itemsize), 8 if wanted <= 2 else MOST_LANES
-    return {"WIDTH": width, "DEPTH": depth, "ROWS": 128, "SLOTS": 128, "LANES": lanes, "num_warps": 8, "num_stages": 3}
+    return {
+        "WIDTH": width,
+        "DEPTH": depth,
+        "ROWS": 128,
+        "SLOTS": PANEL,
+        "LANES": lanes,
+        "num_warps": 8,
+        "num_stages": 3,
+    }
 
 
 @triton.jit(do_not_specialize=["count", "k", "probes", "wanted"])
@@ -112,22 +139,22 @@ def _nearest(
     best_from = tl.zeros((ROWS, LANES), tl.int32)
     second, second_from = best, best_from
     for start in range(low, high, SLOTS):
-        slot = (start + column)[None, :]
-        filled, theirs = slot < high, slots + slot.to(tl.int64) * WIDTH + depth[:, None]
-        distances = norm + tl.load(slot_norms + slot, filled, float("inf"))
+        slot = (tl.multiple_of(start, SLOTS) + column)[None, :]
+        theirs = slots + slot.to(tl.int64) * WIDTH + depth[:, None]
         if DEPTH == 1:  # float32, where summing differences avoids cancellation
+            distances = norm + tl.load(slot_norms + slot)
             for at in range(WIDTH):
-                gaps = tl.load(own + at) - tl.load(theirs + at, filled, 0.0)
+                gaps = tl.load(own + at) - tl.load(theirs + at)
                 distances += gaps * gaps
         else:
             if WIDTH == DEPTH:
-                products = tl.dot(whole, tl.load(theirs, filled, 0))
+                products = tl.dot(whole, tl.load(theirs))
             else:
                 products = tl.zeros((ROWS, SLOTS), tl.int32 if rows.dtype.element_ty == tl.int8 else tl.float32)
                 for at in range(0, WIDTH, DEPTH):
-                    some = tl.load(theirs + at, filled, 0)
-                    products = tl.dot(tl.load(own + at), some, products, out_dtype=products.dtype)
-            distances += products.to(tl.float32) * tl.load(slot_steps + slot, filled, 0.0) * factor
+                    products = tl.dot(tl.load(own + at), tl.load(theirs + at), products, out_dtype=products.dtype)
+            scaled = products.to(tl.float32) * tl.load(slot_steps + slot)
+            distances = scaled * factor + (norm + tl.load(slot_norms + slot))
         bits = (distances.to(tl.int32, bitcast=True) & -DEEP) | (column // LANES)[None, :]
         winner, runner_up = _lowest_two(tl.reshape(bits, (ROWS, DEEP, LANES)))
         wins = winner < best

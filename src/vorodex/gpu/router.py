@@ -3,9 +3,9 @@
 import numpy as np
 import torch
 
-from vorodex.gpu.codes import Codes, encode
+from vorodex.gpu.codes import Codes, encode, encode_centroids
 from vorodex.gpu.keys import Nearest, distances_of, lowest
-from vorodex.gpu.nearest import MOST_LANES, Lists, among_all, keys_in_groups, sorted_by
+from vorodex.gpu.nearest import MOST_LANES, Lists, among_all, keys_in_groups
 from vorodex.gpu.sums import summed
 
 GROUPED_FROM = 32_768  # centroids; with fewer, the launches that groups need would cost more than they save
@@ -29,7 +29,11 @@ class Router:
         self._lists: Lists | None = None
 
     def refresh(self, centroids: torch.Tensor) -> None:
-        self.centroids, self._codes, self._lists = centroids, self.encode(centroids), None
+        self.centroids, self._codes, self._lists = (
+            centroids,
+            encode_centroids(centroids, self.dim, self.precision),
+            None,
+        )
 
     def encode(self, values: torch.Tensor) -> Codes:
         return encode(values, self.dim, self.precision)
@@ -66,15 +70,12 @@ class Router:
 
     def _regroup(self, means: torch.Tensor) -> Lists:
         """Put each centroid in the groups of its two nearest means, and take one step of k-means."""
-        nearest = among_all(self._codes, self.encode(means), 2)
+        nearest = among_all(
+            self._codes.first(len(self.centroids)), encode_centroids(means, self.dim, self.precision), 2
+        )
         sums = summed(self.centroids, nearest, means)
         sizes = sums.totals[0]
         means += sums.residuals / sizes.clamp(min=1).float()[:, None]
-        coarse = self.encode(means)
-        self._homes, self._coarse = (
-            nearest.found,
-            coarse._replace(norms=coarse.norms.masked_fill(sizes == 0, torch.inf)),
-        )
-        places, starts = sorted_by(nearest.found.flatten(), len(means))
-        members = places // 2
-        return Lists(encode(self.centroids, self.dim, self.precision, members), members, starts)
+        self._homes, self._coarse = nearest.found, encode_centroids(means, self.dim, self.precision)
+        self._coarse.norms[: len(means)].masked_fill_(sizes == 0, torch.inf)  # so a row's first group is never empty
+        return Lists.of(self.centroids, self.dim, self.precision, nearest.found, len(means))
