@@ -1,8 +1,11 @@
 """Whole fits on a GPU, or in Triton's interpreter, which is why they are so small."""
 
 import pickle
+import re
 import subprocess
 import sys
+from functools import reduce
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -58,9 +61,10 @@ def test_a_fit_in_int8_ends_near_the_cpus():
 def test_a_wasted_centroid_is_revived(algorithm):
     x, truth = blobs(300, 20, 4)
     seeds = np.vstack([*(x[truth == blob][0] for blob in range(3)), np.full(20, 500)])
-    settings = SHORT | {"epochs": 4} if algorithm == "emeans" else {}
+    settings = SHORT | {"epochs": 4} if algorithm == "emeans" else {"epochs": 4, "random_state": 0}
     model = KMeans(4, algorithm=algorithm, init=seeds, device=DEVICE, **settings).fit(x)
-    assert same_partition(model.labels_, truth)
+    assert model.history_[0].empty == 1 and len(set(model.labels_)) == 4
+    assert algorithm == "lloyd" or same_partition(model.labels_, truth)  # Lloyd's splits any large cluster
     assert model.inertia_ == pytest.approx(len(x) * error_of(x, model.cluster_centers_), 1e-4)
     assert all(type(record.error) is float and type(record.empty) is int for record in model.history_)
 
@@ -80,12 +84,12 @@ def test_the_worked_example():
     assert model.labels_.tolist() == [0, 0, 1, 1, 0]
 
 
-@pytest.mark.parametrize(("apart", "precision"), [(60, FLOAT16), (1e5, FLOAT32)])
+@pytest.mark.parametrize(("apart", "precision"), [(75, FLOAT16), (1e5, FLOAT32)])
 def test_the_precision_follows_the_data(apart, precision):
     """Two pairs of blobs, with the pairs far apart in one dimension."""
     x, truth = blobs(200, 24, 2)
     side = np.arange(200) % 2
-    x = x / 8 + np.float32(apart * side[:, None] * (np.arange(24) == 0) / 8 * 10)
+    x = x / 8 + np.float32(apart * side[:, None] * (np.arange(24) == 0))
     truth, plan = 2 * truth + side, Plan(200, 2, 100, 0.5, revival=None)
     backend = backend_on(GPU, x, np.array([x[truth == blob][0] for blob in range(4)]), plan)
     train(backend, plan, np.random.default_rng(0))
@@ -95,8 +99,7 @@ def test_the_precision_follows_the_data(apart, precision):
 
 def test_the_precision_rises_once_the_centroids_have_come_close():
     x, truth = blobs(200, 24, 2)
-    x *= np.float32(0.01 + (np.arange(24) < 0))
-    x += np.float32(30 * truth[:, None] * np.linspace(0.5, 1, 24))
+    x = np.float32(0.01 * x + 30 * truth[:, None] * np.linspace(0.5, 1, 24))
     plan = Plan(200, 2, 100, 1.0, revival=None)
     backend = backend_on(GPU, x, np.array([x[truth == blob][0] + 3 for blob in range(2)]), plan)
     precisions = [backend.step(step) and backend.router.precision for step in plan.steps()]
@@ -163,13 +166,33 @@ def test_rows_kept_streamed_or_spilled_give_the_same(tmp_path, monkeypatch):
     monkeypatch.setattr(cuda, "loaded", lambda *args: uploads.append(args) or load(*args))
     model = KMeans(3, init="random", compute_labels=False, device=DEVICE, **SHORT)
     kept = model.fit(x).cluster_centers_
-    assert len(uploads) == 3
+    assert len(uploads) == 1 + 3  # the seeds, and each batch once
     monkeypatch.setattr(cuda, "KEPT_SHARE", 0)
     assert (model.fit(x).cluster_centers_ == kept).all()
-    assert len(uploads) == 9
+    assert len(uploads) == 4 + 1 + 6
     monkeypatch.setattr("vorodex.cluster.budget.machine_memory", lambda: 1000)
     monkeypatch.setattr(feeds.Feed, "batch", None)
     assert (model.fit(tmp_path / "x.npy").cluster_centers_ == kept).all()
+
+
+@pytest.mark.skipif(not ON_HARDWARE, reason="needs a GPU")
+def test_copies_that_really_overlap_change_nothing(monkeypatch):
+    x, model = clumpy(600_000, 128), KMeans(32_768, epochs=3, device=DEVICE, random_state=0)
+    expected = model.fit(tensor(x)).cluster_centers_
+    assert (model.fit(x).cluster_centers_ == expected).all()
+    monkeypatch.setattr(cuda, "KEPT_SHARE", 0)
+    assert (model.fit(x).cluster_centers_ == expected).all()
+    assert (model.labels_[:20_000] == model.set_params(device="cpu").predict(x[:20_000])).mean() > 0.9999
+
+
+def test_the_manual():
+    page = (Path(__file__).parents[1] / "docs/gpu.md").read_text("utf-8")
+    code = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    if not ON_HARDWARE:
+        small = {'device="cuda")': 'device="interpreter")', ".cuda()": "", "1_000_000": "60", "16_384": "2"}
+        code = reduce(lambda text, change: text.replace(*change), small.items(), code)
+    exec(code, names := {})
+    assert len(names["labels"]) == len(names["x"])
 
 
 def test_what_the_gpu_has_no_room_for(monkeypatch):

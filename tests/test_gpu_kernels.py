@@ -166,6 +166,16 @@ def test_host_rows_and_tensors_read_as_on_the_cpu(monkeypatch, dtype, metric, sh
         np.testing.assert_allclose(array(loaded(picked(rows, order), TORCH_DEVICE, 2, 5, 45)), expected, 1e-5, 1e-6)
 
 
+@pytest.mark.parametrize("limit", [0, 1000])
+def test_copies_with_and_without_pinned_memory(monkeypatch, limit):
+    monkeypatch.setattr(transfers, "PINNED_BYTES", limit)
+    x = np.arange(10)
+    there = transfers.sent(x, TORCH_DEVICE)
+    back = transfers.fetched(there)
+    there += 1
+    assert x.tolist() == back.tolist() == list(range(10))
+
+
 def test_only_equal_rows_hash_alike():
     signs = np.where(np.arange(1024)[:, None] >> np.arange(10) & 1, 1, -1).astype(np.float32)
     x = np.vstack([signs, np.zeros((1, 10)), -np.zeros((1, 10)), signs[:5]])

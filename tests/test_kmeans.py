@@ -8,10 +8,12 @@ import pytest
 import sklearn.cluster
 from kmeans_data import blobs, clumpy, error_of, squared_distances
 from sklearn.datasets import load_iris
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from vorodex import KMeans
 from vorodex.cluster.fitting import fit
+from vorodex.cluster.options import Options
 from vorodex.cluster.settings import Plan, paper_batch_size, paper_first_step
 from vorodex.rows.frame import Frame
 
@@ -229,3 +231,16 @@ def test_balance_spreads_copies_of_one_row(copies):
 def test_heavy_tails_leave_no_clusters_empty(seed):
     x = np.random.default_rng(seed).standard_cauchy((8000, 8)).astype(np.float32)
     assert len(np.unique(KMeans(300, random_state=seed).fit(x).labels_)) >= 299
+
+
+def test_the_repr_says_what_was_fitted():
+    model = KMeans(2, random_state=0)
+    assert repr(model) == "KMeans(n_clusters=2, random_state=0)"
+    model.fit([[0, 0], [0, 2], [9, 0], [9, 2]])
+    assert repr(model) == "KMeans(n_clusters=2, random_state=0)  # fitted on 4 rows of 2 dimensions, inertia 4"
+    assert "#" not in repr(make_pipeline(model))
+
+
+def test_options_without_the_estimator_have_its_defaults():
+    assert Options.of(5) == Options.checked(KMeans(5)) == Options.of(5, n_init="auto")
+    assert Options.of(5, metric="cosine", n_init=2) == Options.checked(KMeans(5, metric="cosine", n_init=2))

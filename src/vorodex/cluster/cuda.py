@@ -13,14 +13,14 @@ from vorodex.cluster.devices import Device, FedBackend, Routing
 from vorodex.cluster.feeds import Feed
 from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding
 from vorodex.cluster.training import Outcome
-from vorodex.gpu import assigning, interpreter
+from vorodex.gpu import assigning
 from vorodex.gpu.codes import FLOAT32, INT8, PRECISIONS
 from vorodex.gpu.exact import Exact
 from vorodex.gpu.keys import Nearest
 from vorodex.gpu.router import Router
 from vorodex.gpu.sums import pull, summed
 from vorodex.gpu.tensors import TensorMatrix, loaded
-from vorodex.gpu.transfers import Later, sent
+from vorodex.gpu.transfers import Later, fetched, sent
 from vorodex.kernels.floats import padded
 from vorodex.kernels.rows import Rows
 from vorodex.rows import checks
@@ -28,6 +28,7 @@ from vorodex.rows import checks
 CLUSTER_BYTES = 40  # per dimension: the running rows, a batch's sums, and codes
 BATCH_BYTES, CANDIDATE_BYTES = 14, 2048  # per dimension for three batches in flight, and per row
 BATCH_SHARE, KEPT_SHARE = 0.25, 0.6  # of the memory that the centroids leave; of the free memory
+SHUFFLE_BYTES = 256  # per row: several times what sorting their numbers takes
 INTERPRETER_BYTES = 1 << 30
 CANCELLATION = 2**-13  # of a row's squared length: at a smaller error, float32 products blur it by about 1%
 
@@ -36,6 +37,8 @@ class Gpu(Device):
     def __init__(self, name: str) -> None:
         self.name, self.device = name, torch.device("cpu" if name == "interpreter" else name)
         if name == "interpreter":
+            from vorodex.gpu import interpreter
+
             interpreter.prepare()
 
     def adopted(self, x: Any) -> TensorMatrix | None:
@@ -55,12 +58,19 @@ class Gpu(Device):
         return int(BATCH_SHARE * (total - needed) / (BATCH_BYTES * padded(dim) + CANDIDATE_BYTES))
 
     def permutation(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        if count * SHUFFLE_BYTES > self._memory()[1]:
+            return super().permutation(count, rng)
         generator = torch.Generator(self.device).manual_seed(int(rng.integers(2**63)))
-        return np.asarray(torch.randperm(count, generator=generator, device=self.device).cpu())
+        return fetched(torch.randperm(count, generator=generator, device=self.device))
+
+    def seeded(self, seeds: Rows) -> Running:
+        state = Running(np.empty((seeds.count, 0), np.float32))  # its rows need never be on the host
+        state.centroids = loaded(seeds, self.device, 1)
+        return state
 
     def backend(self, state: Running, feed: Feed, weights: np.ndarray | None, plan: Plan, threads: int) -> FedBackend:
         rows = feed.source
-        fits = 4 * len(feed.order) * rows.width + CLUSTER_BYTES * state.centroids.size < KEPT_SHARE * self._memory()[0]
+        fits = (4 * len(feed.order) + CLUSTER_BYTES * len(state.counts)) * rows.width < KEPT_SHARE * self._memory()[0]
         keep = isinstance(rows, Rows) and plan.epochs > 1 and fits
         return GpuBackend(state, feed, weights, plan, threads, self.device, keep)
 
@@ -142,11 +152,11 @@ class GpuBackend:
 
     def finish(self) -> np.ndarray:
         self._heed(self._taken_news())
-        self.host.counts[:] = self.state.counts.cpu().numpy()
-        return np.asarray(self.state.result().to("cpu", copy=True))
+        self.host.counts[:] = fetched(self.state.counts)
+        return fetched(self.state.result())
 
     def snapshot(self) -> dict[str, np.ndarray]:
-        arrays = {name: np.array(tensor.cpu().numpy()) for name, tensor in self._tensors().items()}
+        arrays = {name: fetched(tensor) for name, tensor in self._tensors().items()}
         routing = np.array([PRECISIONS.index(self.router.precision), self.router.probes, self._steps])
         return arrays | {f"news_{name}": figure for name, figure in self._news.get().items()} | {"routing": routing}
 
@@ -232,10 +242,10 @@ def _on_device(state: Running, device: torch.device) -> Running:
     mirror, unused = copy.copy(state), () if state.counts.any() else ("closing", "axes")
     for name, array in vars(state).items():
         if name in unused:
-            setattr(mirror, name, torch.zeros(array.shape, dtype=torch.float32, device=device))
+            setattr(mirror, name, torch.zeros(state.centroids.shape, dtype=torch.float32, device=device))
         elif name == "pass_done":  # the host branches on it
             mirror.pass_done = array.copy()
-        else:
+        elif isinstance(array, np.ndarray):
             wide = array if array.ndim == 2 else array.astype(np.int64 if array.dtype.kind == "i" else np.float64)
             setattr(mirror, name, sent(wide, device))
     return mirror

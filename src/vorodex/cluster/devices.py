@@ -17,6 +17,7 @@ from vorodex.kernels.rows import Rows
 from vorodex.routing.exact import true_nearest
 from vorodex.routing.router import Router
 from vorodex.rows import checks
+from vorodex.rows.frame import to_floats
 
 OLDEST_GPU = (8, 0)  # Ampere
 
@@ -52,6 +53,10 @@ class Device:
 
     def permutation(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.permutation(count)
+
+    def seeded(self, seeds: Rows) -> Running:
+        """The state of a fit that starts from these rows."""
+        return Running(to_floats(seeds))
 
     def backend(self, state: Running, feed: Feed, weights: np.ndarray | None, plan: Plan, threads: int) -> FedBackend:
         return CpuBackend(state, feed, weights, plan, threads)

@@ -51,7 +51,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     init : "random", "k-means++" or array of shape (n_clusters, n_features), optional
         By default random rows or, where that is nearly free, the best of several local searches on a sample.
     n_init : int, optional
-        Fits from different starts, of which the one with the lowest error is kept.
+        Fits from different starts, of which the one with the lowest error is kept. "auto" is 1.
     batch_size, step : optional
         Rows in a batch, and the first step of the running averages. By default they follow from the job's size.
     average : "last-pass" or "slow"
@@ -131,7 +131,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         """Find the centroids of the rows of `X`: an array, a table, a tensor, a file or a folder. `y` is ignored."""
         x, options = self._placed(X)
         model = fit_rows(x, sample_weight, options, self.random_state, ConvergenceWarning)
-        self._note_columns(X, x, reset=True)
+        note_columns(self, X, x, reset=True)
         return self._adopt(model, None)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -141,13 +141,13 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise ValueError(f"partial_fit needs at least one row, not shape {x.shape}")
         weights = checked_weights(sample_weight, len(x))
         if fitted:
-            self._note_columns(X, x, reset=False)
+            note_columns(self, X, x, reset=False)
             if (options.k, options.metric == "cosine") != (len(self._model.centres), self._model.frame.unit):
                 raise ValueError("n_clusters and metric cannot change between calls of partial_fit: call fit")
         start = self._model._replace(centres=self.cluster_centers_) if fitted else None
         stream = (fitted and self._stream) or Stream(options, self.random_state, start)
         model = stream.take(x[:], weights)  # a stream keeps its rows on the host
-        self._note_columns(X, x, reset=not fitted)
+        note_columns(self, X, x, reset=not fitted)
         return self._adopt(labelled(model, x, weights, options) if options.labelled else model, stream)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -204,10 +204,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             self.labels_, self.inertia_ = model.labels, model.inertia
         return self
 
-    def _note_columns(self, X: Any, x: np.ndarray, reset: bool) -> None:
-        named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape  # each column is a dimension
-        validate_data(self, X if named else x, reset=reset, skip_check_array=True)
-
     def _placed(self, X: Any) -> tuple[np.ndarray, Options]:
         options = Options.checked(self)
         x, device = placed(X, self.device, options.memory)
@@ -216,13 +212,19 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _checked(self, X: Any) -> tuple[np.ndarray, Device]:
         check_is_fitted(self)
         x, device = placed(X, self.device, Options.checked(self).memory)
-        self._note_columns(X, x, reset=False)
+        note_columns(self, X, x, reset=False)
         surveyed(x, self._model.frame, checks.thread_count(self.threads))
         return x, device
 
     def _nearest(self, x: np.ndarray, device: Device) -> tuple[np.ndarray, np.ndarray]:
         threads = checks.thread_count(self.threads)
         return nearest(x, self._model.frame, self.cluster_centers_, threads, self.verbose, device=device)
+
+
+def note_columns(estimator: BaseEstimator, X: Any, x: np.ndarray, reset: bool) -> None:
+    """Record or check the width of `x`, the matrix read from `X`, and the names of its columns if each has one."""
+    named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape
+    validate_data(estimator, X if named else x, reset=reset, skip_check_array=True)
 
 
 def _refuse_unknown(settings: dict[str, Any]) -> None:

@@ -18,7 +18,7 @@ from vorodex.cluster.seeding import by_weight, distinct_rows, local_search, plus
 from vorodex.cluster.settings import Plan
 from vorodex.cluster.training import Record, train
 from vorodex.kernels.rows import Rows
-from vorodex.rows.frame import to_floats
+from vorodex.rows.frame import picked, to_floats
 
 UNLIMITED = Budget()
 
@@ -63,7 +63,7 @@ def fit(
     if not isinstance(init, str):
         state = Running(init)
     elif init == "random":
-        state = Running(to_floats(on_host(rows, distinct[:k])))
+        state = device.seeded(picked(rows, distinct[:k]))
     elif init == "k-means++":
         state = Running(plus_plus(*sample(init), k, rng))
     else:

@@ -50,7 +50,7 @@ class Options(NamedTuple):
             metric=checks.one_of("metric", given.metric, ("l2", "cosine")),
             epochs=optional("epochs", checks.real_number, above=0),
             init=checks.one_of("init", init, ("random", "k-means++")) if isinstance(init, str) else init,
-            tries=optional("n_init", checks.whole_number) or 1,
+            tries=1 if given.n_init in (None, "auto") else checks.whole_number("n_init", given.n_init),
             batch_size=optional("batch_size", checks.whole_number),
             step=optional("step", checks.real_number, above=0, at_most=1),
             average=checks.one_of("average", given.average, ("last-pass", "slow")),

@@ -11,7 +11,7 @@ from vorodex.gpu.exact import Exact
 from vorodex.gpu.keys import Nearest
 from vorodex.gpu.router import TRIAL_ROWS, Router
 from vorodex.gpu.tensors import loaded, piece_rows
-from vorodex.gpu.transfers import sent
+from vorodex.gpu.transfers import fetched, sent
 from vorodex.kernels.rows import Rows
 
 
@@ -33,7 +33,7 @@ class HostRouter:
     def calibrate(self, rows: Rows, start: int, stop: int, previous: np.ndarray | None, tolerance: float) -> None:
         if self.coded and self._inner.means is not None:
             trial = self._inner.encode(loaded(rows, self.device, self.threads, start, min(stop, start + TRIAL_ROWS)))
-            self._inner.calibrate(np.asarray(self._inner.trial(trial).cpu()), tolerance)
+            self._inner.calibrate(fetched(self._inner.trial(trial)), tolerance)
 
     def nearest(
         self, rows: Rows, start: int, stop: int, wanted: int, previous: np.ndarray | None = None

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 
 from vorodex.gpu.launching import launch_on_rows
-from vorodex.gpu.transfers import sent, uploaded
+from vorodex.gpu.transfers import fetched, sent, uploaded
 from vorodex.kernels.floats import LONGEST, padded
 from vorodex.rows.frame import Frame
 
@@ -28,7 +28,7 @@ class TensorMatrix:
         return len(self.tensor)
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        return np.asarray(self.tensor[rows].to("cpu", getattr(torch, self.dtype.name)).contiguous())
+        return fetched(self.tensor[rows].to(getattr(torch, self.dtype.name)).contiguous())
 
     def rows(self, frame: Frame) -> "TensorRows":
         dim, wide = self.shape[1], self.dtype == np.float64 or frame.origin.any()
@@ -45,7 +45,7 @@ class TensorMatrix:
             launch_on_rows(_survey, len(values), rows.width, values, hashes[start:], norms[start:])
         for fault in torch.nonzero(~(norms < float(LONGEST)))[:1, 0].tolist():
             frame.refuse(self[fault], f"row {fault}")
-        return np.asarray(hashes.cpu())
+        return fetched(hashes)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Copies between the host and a GPU that make neither wait for the other.
+"""Copies between the host and a GPU, most of which make neither wait for the other.
 
 Each copy has pinned memory of its own from PyTorch, which does not hand that out again until the copy is done.
 """
@@ -14,12 +14,22 @@ from vorodex.rows.frame import rows_per_piece
 from vorodex.threads import spread
 
 STAGED_BYTES = 1 << 25  # one piece is gathered while the last is on its way
+PINNED_BYTES = 1 << 27  # PyTorch keeps pinned memory for good, so larger copies go without, and are waited for
 
 
 def sent(array: np.ndarray, device: torch.device) -> torch.Tensor:
+    if array.nbytes > PINNED_BYTES:
+        return torch.tensor(array, device=device)
     staged = _pinned(array.shape, getattr(torch, array.dtype.name), device)
     staged.numpy()[...] = array
     return staged.to(device, non_blocking=True)
+
+
+def fetched(tensor: torch.Tensor) -> np.ndarray:
+    """A copy on the host. This waits for the GPU."""
+    if tensor.nbytes > PINNED_BYTES:
+        return tensor.to("cpu", copy=True).numpy()  # type: ignore[no-any-return]
+    return _pinned(tensor.shape, tensor.dtype, tensor.device).copy_(tensor).numpy()  # type: ignore[no-any-return]
 
 
 def uploaded(rows: Rows, start: int, stop: int, device: torch.device, threads: int) -> torch.Tensor:
