@@ -247,3 +247,36 @@ def test_the_stored_ids_can_be_listed_tested_and_filtered(size):
     assert index.ids.tolist() == [2, 3, *range(6, 2 * size, 2)]
     assert index.contains([0, 2, 3, 5]).tolist() == [False, True, True, False]
     assert index.matching({"odd": True}).tolist() == [3, *range(8, 2 * size, 4)]
+
+
+@pytest.mark.parametrize(("kind", "metric"), [("fast", "l2"), ("fast", "ip"), ("flat", "cosine")])
+def test_a_large_index_splits_and_merges_lists_without_training_anew(kind, metric, monkeypatch, tmp_path):
+    (x, topics), queries = topical(30_000), clumps(300, seed=1)
+    index = build(x, kind=kind, metric=metric, attributes={"topic": topics})
+    monkeypatch.setattr(changes, "build", None)
+    before, pile = index.centroids, x[0] + 0.3 * clumps(4000, seed=2) / 2
+    assert index.remove(where={"topic": (topics[0] + 1) % 20}) > 1000
+    x = np.concatenate([x, pile, np.repeat(x[:1], 500, axis=0), clumps(4000, seed=3)])
+    index.add(x[30_000:])
+    assert index.health().added == index.health().removed == 0
+    kept = (index.centroids[:, None] == before).all(axis=2).any(axis=0).mean()
+    assert 0.8 < kept < 0.99 and index.list_sizes.min() > 0
+    assert np.sort(index.list_sizes)[-2] < 5 * index.list_sizes.mean()  # the last holds the copies
+    for copy in copies_of(index, tmp_path):
+        assert_finds(copy, np.concatenate([queries, pile[:30] + 0.01]), x[index.ids], index.ids, least=0.93)
+    assert index.attributes(index.ids[:99])["topic"].to_pylist() == topics[index.ids[:99]].tolist()
+
+
+def test_nprobe_cannot_be_set_to_no_effect():
+    with pytest.raises(AttributeError, match=r"search\(queries, k, nprobe="):
+        Index(2).nprobe = 32
+
+
+def test_attributes_come_in_the_usual_forms():
+    import polars
+
+    index = Index(2)
+    index.add([[0, 1], [2, 3]], attributes=[{"lang": "en"}, {"lang": "de", "tags": ["a"]}])
+    index.add([[4, 5]], attributes=polars.DataFrame({"lang": ["fr"], "tags": [["a", "b"]]}))
+    index.update(0, {"lang": "fr"})
+    assert index.matching({"lang": "fr"}).tolist() == [0, 2] and index.matching({"tags": "a"}).tolist() == [1, 2]

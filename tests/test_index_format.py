@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fixtures.make import IDS, REMOVED, ROWS
+from fixtures.make import IDS, PQ_ROWS, REMOVED, ROWS
 from index_data import assert_finds, kinds, recall_of
 
 from vorodex import Index
@@ -26,3 +26,12 @@ def test_format_1(kind, tmp_path):
     index.upsert(-ROWS[:40], ids=ids[:40])
     index.save(tmp_path)
     assert Index.load(tmp_path).search(-ROWS[:40], 1).ids.ravel().tolist() == ids[:40].tolist()
+
+
+def test_format_1_of_product_codes():
+    index = Index.load(Path(__file__).parent / "fixtures" / "format-1-pq.vdx")
+    index.verify()
+    ids = np.flatnonzero((PQ_ROWS[:, 0] >= 1200) | (np.arange(len(PQ_ROWS)) >= len(PQ_ROWS) - 50))
+    assert index.ids.tolist() == ids.tolist() and len(index._snapshot.generation.quantiser.retired)
+    assert np.median(np.abs(index.get(ids) - PQ_ROWS[ids])) < 3
+    assert (index.search(PQ_ROWS[ids], 1).ids[:, 0] == ids).mean() > 0.99

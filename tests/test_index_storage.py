@@ -171,6 +171,7 @@ def test_damage_anywhere_is_reported_and_never_gives_a_wrong_answer(kind, tmp_pa
     monkeypatch.setattr(arrayfile, "SMALL_BYTES", 0)  # so that arrays are checked as lazily as large ones are
     monkeypatch.setattr(arrayfile, "CHUNK_BYTES", 512)
     monkeypatch.setattr(verification, "BYTES_PER_QUERY", 1)
+    monkeypatch.setattr(verification, "HEAD_START", 0)
     index = build(X[:2500], kind=kind, attributes={"n": np.arange(2500) % 2})
     index.tune(X[:100])
     index.add(X[2500:])
@@ -231,3 +232,13 @@ def test_parts_that_do_not_fit_together_under_right_checksums(path, name):
     storage.save(path, commit.meta, {**commit.arrays, name: array + 10**6 if array.dtype.kind == "i" else array[:-2]})
     with pytest.raises(StorageError, match="do not fit together"):
         Index.load(path)
+
+
+def test_a_pickled_copy_cannot_undo_a_later_save(tmp_path):
+    index = build(clumps(10), path=tmp_path)
+    first, second = (pickle.loads(pickle.dumps(index)) for _ in range(2))
+    first.remove(0)
+    first.save(tmp_path)
+    with pytest.raises(StorageError, match="newer commit"):
+        second.save(tmp_path)
+    assert len(Index.load(tmp_path)) == 9

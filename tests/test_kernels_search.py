@@ -104,7 +104,7 @@ def test_entries_and_their_scan():
         projection=projection.as_matrix(*projection.to_bytes(np.eye(16, 32, dtype=np.float32))),
     )
     names = np.arange(100, 121, dtype=np.int32)
-    blocks, starts = lists.lay_out(Frame.plain(32).rows(x), names, np.zeros((21, 1), np.int32), book, 1, 1)
+    blocks, starts = lists.lay_out(Frame.plain(32).rows(x), names, np.zeros((21, 1), np.int32), book, 1, 1, 1)
     assert (blocks.view(np.int32)[:, -16:].ravel()[:21] == names).all()
     visit = Visit(
         blocks=blocks.ctypes.data + blocks.shape[1] * np.arange(2),

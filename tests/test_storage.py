@@ -17,7 +17,7 @@ from hypothesis.extra import numpy as strategies
 
 from vorodex.storage import StorageError, load, manifest, save
 
-ROWS = 4096  # of 256 bytes: large enough to be mapped, with 64 rows to a chunk
+ROWS = 4096  # of 256 bytes: large enough to be mapped, with 16 rows to a chunk
 
 
 def state(seed):
@@ -124,9 +124,9 @@ def test_moved_read_only_non_ascii_path(path):
 def test_only_the_chunks_asked_for_are_checked(path):
     flip(file_of(path, "large"), 1000 * 256)
     commit = load(path)
-    commit.verify("large", np.array([[0, 959], [1024, -1]]))
+    commit.verify("large", np.array([[0, 991], [1008, -1]]))
     commit.verify("large", [])
-    for rows in [960], [5, 1023], None, None:
+    for rows in [992], [5, 1007], slice(0, 993), None, None:
         with pytest.raises(StorageError, match=r"damaged.*checksum"):
             commit.verify("large", rows)
     assert not commit.verified

@@ -13,17 +13,22 @@ _USUAL: dict[type, pa.DataType] = {str: pa.large_string(), int: pa.int64(), floa
 
 
 def as_table(attributes: Any, count: int) -> pa.Table:
-    """A dict of columns, or a pandas or Arrow table, for `count` rows."""
+    """A dict of columns, a table, or a dict for each of `count` rows. For one row, a value may stand for its column."""
     if isinstance(attributes, Mapping):
-        named = list(attributes.items())
-    elif isinstance(attributes, pa.Table | pa.RecordBatch):
-        named = list(zip(attributes.schema.names, attributes.columns, strict=True))
+        named = [(name, [given] if count == 1 and np.isscalar(given) else given) for name, given in attributes.items()]
+    elif isinstance(attributes, list | tuple) and all(isinstance(row, Mapping) for row in attributes):
+        if len(attributes) != count:
+            raise ValueError(f"there are {len(attributes):,} dicts of attributes for {count:,} rows")
+        names = dict.fromkeys(name for row in attributes for name in row)
+        named = [(name, [row.get(name) for row in attributes]) for name in names]
     elif hasattr(attributes, "columns") and hasattr(attributes, "items"):
         named = list(attributes.items())
+    elif hasattr(attributes, "__arrow_c_stream__"):
+        table = pa.table(attributes)
+        named = list(zip(table.schema.names, table.columns, strict=True))
     else:
-        raise TypeError(
-            f"attributes must be a dict of columns, or a pandas or Arrow table, not {type(attributes).__name__}"
-        )
+        given = type(attributes).__name__
+        raise TypeError(f"attributes must be a dict of columns, a table, or a list of dicts, not {given}")
     columns: dict[str, pa.Array] = {}
     for name, values in named:
         if not isinstance(name, str) or name in columns:
@@ -47,6 +52,8 @@ def _as_column(name: str, values: Any) -> pa.Array:
         column = column.cast(column.type.value_type)
     if pa.types.is_string(column.type) or pa.types.is_string_view(column.type):
         column = column.cast(pa.large_string())  # the plain kind holds at most 2 GB
+    if is_tags(column.type) and pa.types.is_string_view(column.type.value_type):  # as Polars gives tags
+        column = column.cast(pa.large_list(pa.large_string()))
     if isinstance(column, pa.ChunkedArray):
         column = column.combine_chunks()
     return column if type(values) is list else pa.concat_arrays([column])  # a copy: Arrow shares NumPy's memory

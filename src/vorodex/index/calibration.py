@@ -20,6 +20,7 @@ MOST_K = 2048  # beyond this, exact search is about as fast
 MARGINS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
 MARGIN_LOSS = 0.12  # the share of the misses allowed that a tighter margin may cause
 K_LADDER = [step * 10**power for power in range(3) for step in (12, 16, 20, 25, 32, 40, 50, 64, 80, 100)]
+AMPLE_LISTS = 256
 FIRST_TRIALS = 160  # bracket the effort before all are run
 TRIAL_BYTES = 1.5e9  # read in one run; where queries cost more, there are fewer, and a wider allowance for chance
 
@@ -41,9 +42,14 @@ class Reading(NamedTuple):
 
 
 def trial_of(snapshot: Snapshot) -> Trial:
-    """The user's queries, or rows that training has not seen, from base and tail in proportion."""
     if snapshot.tuning is not None:
         return Trial(snapshot.tuning, np.full(len(snapshot.tuning), -1))
+    rows = unseen_rows(snapshot)
+    return Trial(snapshot.vectors(rows), rows)
+
+
+def unseen_rows(snapshot: Snapshot) -> np.ndarray:
+    """Live rows that training has not seen, from base and tail in proportion."""
     rng, added = np.random.default_rng(snapshot.generation.settings.seed), snapshot.count - snapshot.split
     held_out = (
         snapshot.base.held_out if len(snapshot.base.held_out) >= 64 else np.arange(min(snapshot.split, TRIAL_ROWS))
@@ -51,9 +57,19 @@ def trial_of(snapshot: Snapshot) -> Trial:
     later = rng.choice(added, min(added, len(held_out) * added // max(snapshot.split, 1)), replace=False)
     rows = rng.permutation(np.concatenate([held_out, snapshot.split + later]))
     rows = rows[snapshot.is_live(rows)][:TRIAL_ROWS]
-    if len(rows) < 32:
-        rows = rng.permutation(snapshot.live_rows())[:TRIAL_ROWS]
-    return Trial(snapshot.take("originals", rows), rows)
+    return rows if len(rows) >= 32 else rng.permutation(snapshot.live_rows())[:TRIAL_ROWS]
+
+
+def best_found(
+    snapshot: Snapshot, queries: np.ndarray, k: int, threads: int, among: Filter = NO_FILTER
+) -> tuple[np.ndarray, np.ndarray]:
+    """The true neighbours. Among product codes, those of far more lists than a search probes: a full scan is slow."""
+    partition = snapshot.generation.partition
+    if not (partition and snapshot.generation.quantiser):
+        return exactly(snapshot, queries, k, threads, among.matches)
+    probes = max(AMPLE_LISTS, partition.count / 16)
+    dials = Dials(probes, MARGINS[-1], True) if probes < partition.count * among.share else EVERY_ROW
+    return nearest(snapshot, effort_for(snapshot, dials, k, among), queries, threads)
 
 
 def without_own(own: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,7 +94,7 @@ class Examiner:
                 if outside.sum() >= FIRST_TRIALS:
                     trial = Trial(trial.queries[outside], np.full(outside.sum(), -1))
             queries, own = (side[: min(most, max(256, 100_000 // k))] for side in trial)
-            truth = without_own(own, *exactly(snapshot, queries, k + 1, threads, among.matches))[0]
+            truth = without_own(own, *best_found(snapshot, queries, k + 1, threads, among))[0]
             kept[key] = Trial(queries, own), truth[:, -1:], np.isfinite(truth).sum(axis=1)
         self.trial, self.limits, self.possible = kept[key]
 

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from vorodex.index import lists
-from vorodex.index.base import build
-from vorodex.index.parts import gather_into
+from vorodex.index.base import Built, build
+from vorodex.index.means import Means
+from vorodex.index.reach import measured_powers
 from vorodex.index.settings import Settings
 from vorodex.index.snapshot import Calibration, Generation, Snapshot
 from vorodex.index.tail import TailLists, TailRows
@@ -28,6 +29,18 @@ def first_snapshot(generation: Generation, next_id: int) -> Snapshot:
     return Snapshot(generation, tail, None, count, listed, base.crowds, next_id, Calibration(0))
 
 
+def snapshot_of(
+    made: Built,
+    attributes: "Attributes | None",
+    frame: Frame,
+    settings: Settings,
+    given: np.ndarray | None,
+    next_id: int,
+) -> Snapshot:
+    generation = Generation(settings, frame, made.base, made.partition, made.fitted, made.quantiser, given)
+    return first_snapshot(generation, next_id).but(attributes=attributes and attributes.reordered(made.order))
+
+
 def built(
     x: np.ndarray,
     hashes: np.ndarray,
@@ -37,42 +50,35 @@ def built(
     settings: Settings,
     given: np.ndarray | None,
     next_id: int,
-    threads: int,
-    verbose: bool,
+    means: Means,
 ) -> Snapshot:
     """A new index of the checked, narrowed rows."""
-    base, partition, fitted, order = build(x, hashes, ids, frame, settings, given, threads, verbose)
-    snapshot = first_snapshot(Generation(settings, frame, base, partition, fitted, given), next_id)
-    return snapshot.but(attributes=attributes and attributes.reordered(order))
+    made = build(x, hashes, ids, frame, settings, given, means)
+    snapshot = snapshot_of(made, attributes, frame, settings, given, next_id)
+    if made.quantiser:
+        powers = measured_powers(snapshot, x, made.order, means.threads)
+        snapshot.generation.fitted = made.fitted._replace(reach_powers=powers)
+    return snapshot
 
 
 def rebuilt(
-    old: Snapshot,
-    settings: Settings,
-    given: np.ndarray | None,
-    threads: int,
-    verbose: bool,
-    shift: np.ndarray | None = None,
+    old: Snapshot, settings: Settings, given: np.ndarray | None, means: Means, shift: np.ndarray | None = None
 ) -> Snapshot:
-    """Base, tail and removals folded into one new base, on new centroids unless they are `given`.
+    """An index trained anew on the live rows, with new centroids unless they are `given`.
 
     With a `shift`, the rows become float32, and their origin moves by it.
     """
     rows = old.live_rows()
-    early = rows[rows < old.split]
-    x = np.empty((len(rows), settings.dim), old.base.originals.dtype)
-    gather_into(x, old.whole("originals"), early, threads)
-    gather_into(x[len(early) :], old.tail.originals, rows[len(early) :] - old.split, threads)
-    x = (
-        x
-        if shift is None
-        else np.subtract(x, shift, dtype=np.float64, out=np.empty(x.shape, np.float32), casting="same_kind")
-    )
+    room = means.room(settings, len(rows), 4 * settings.dim)
+    x = old.gathered(rows, means.threads, room) if len(rows) else old.vectors(rows)
+    if shift is not None:
+        x = np.subtract(x, shift, dtype=np.float64, out=room.zeros(x.shape, np.float32), casting="same_kind")
+        settings = settings._replace(compacted=False)
     frame = Frame.around(x, settings.metric)
-    hashes = frame.survey(x, threads)
+    hashes = frame.survey(x, means.threads)
     frame.origin[:] = old.generation.frame.origin + (0 if shift is None else shift)  # already taken off
     attributes = old.attributes and old.attributes.reordered(rows)
-    new = built(x, hashes, old.take("ids", rows), attributes, frame, settings, given, old.next_id, threads, verbose)
+    new = built(x, hashes, old.take("ids", rows), attributes, frame, settings, given, old.next_id, means)
     return with_tuning_of(old, new)
 
 
@@ -99,20 +105,32 @@ def with_rows(old: Snapshot, x: np.ndarray, ids: np.ndarray, threads: int, **fie
     return old.but(count=old.count + len(x), **fields)
 
 
-def with_lists(old: Snapshot, threads: int, verbose: bool) -> Snapshot:
-    """`old` with its waiting rows in lists, if there are enough of them."""
-    shared, partition = old.generation, old.generation.partition
-    if not partition or old.count - old.listed < UNLISTED:
+def as_records(old: Snapshot, x: np.ndarray, threads: int) -> np.ndarray:
+    """The narrowed rows as the tail takes them."""
+    shared = old.generation
+    if not (shared.quantiser and shared.partition):
+        return x
+    rows = shared.frame.narrowed_rows(x)
+    anchors = shared.partition.assigner(old.sample, threads).assign(rows, 1, threads)[0]
+    return shared.quantiser.encode(rows, anchors[:, 0], threads)
+
+
+def with_lists(old: Snapshot, means: Means, least: int = UNLISTED) -> Snapshot:
+    """`old` with its waiting rows in lists, if there are at `least` so many."""
+    shared, partition, threads = old.generation, old.generation.partition, means.threads
+    if not partition or old.count - old.listed < least:
         return old
-    start, stop = old.listed - old.split, old.count - old.split
-    rows = picked(old.tail.part.originals, np.arange(start, stop))
-    assigner = partition.assigner(shared.sample, threads)
-    with progress("Assigning rows", 1, verbose) as advance:
-        numbers, losses = assigner.assign(rows, old.tail.numbers.shape[1], threads, None, advance)
-    lists.drop_spills(numbers, losses, shared.fitted.most_loss)
-    old.tail.numbers[start:stop] = numbers
-    unit = max(shared.fitted.error, 1e-30)
-    error = float(np.minimum(losses[:, 0], min(MOST_ERROR * unit, 3e38)).sum(dtype=np.float64)) / unit
+    assigner, unit, error = partition.assigner(old.sample, threads), max(shared.fitted.error, 1e-30), 0.0
+    with progress("Assigning rows", old.count - old.listed, means.verbose) as advance:
+        for piece in lists.pieces(old.count - old.listed):
+            waiting = slice(old.listed - old.split, old.count - old.split)
+            x = old.tail.originals[waiting][piece]
+            rows = shared.frame.narrowed_rows(shared.quantiser.decode(x, threads) if shared.quantiser else x)
+            numbers, losses = assigner.assign(rows, old.tail.numbers.shape[1], threads)
+            lists.drop_spills(numbers, losses, shared.fitted.most_loss)
+            old.tail.numbers[waiting][piece] = numbers
+            error += float(np.minimum(losses[:, 0], min(MOST_ERROR * unit, 3e38)).sum(dtype=np.float64)) / unit
+            advance(len(x))
     return entered(old, old.count, threads).but(tail_error=old.tail_error + error)
 
 
@@ -124,10 +142,9 @@ def entered(old: Snapshot, listed: int, threads: int) -> Snapshot:
     start, stop = old.listed - old.split, listed - old.split
     numbers = old.tail.numbers[start:stop].copy()
     names = lists.name_entries(numbers, old.listed, old.crowds[old.crowds[:, 0] < listed])
-    words = partition.words(old.generation.settings.kind)
     needed = (int(chains.used[0]) if chains else 1) + numbers.size // 16 + min(numbers.size, partition.count) + 1
     if chains is None or needed > len(chains.blocks):
-        chains = TailLists(old.base, words, needed * 3 // 2, chains)
+        chains = TailLists(old.base, partition.words, needed * 3 // 2, chains)
     chains.enter(picked(old.tail.part.originals, np.arange(start, stop)), names, numbers, partition, threads)
     return old.but(tail_lists=chains, listed=listed)
 

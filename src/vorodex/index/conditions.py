@@ -31,7 +31,10 @@ def matching_rows(attributes: Attributes, where: Any, first: int) -> np.ndarray:
     if isinstance(where, Mapping):
         wanted = {name: _values(schema, name, values) for name, values in where.items()}
     elif not isinstance(where, pc.Expression):
-        raise TypeError(f"where must be a dict, a pyarrow expression or a prepared filter, not {where!r}")
+        raise TypeError(
+            f"where must be a dict, a pyarrow expression or a prepared filter, not {type(where).__name__}; "
+            "write a comparison as pyarrow.compute.field('year') > 2022, and a mask as among=ids[mask]"
+        )
     for piece in attributes.pieces:
         if start + piece.count > first or not first:
             rows = _by_values(piece, wanted) if isinstance(where, Mapping) else _by_expression(piece, schema, where)
@@ -53,6 +56,8 @@ def _values(schema: pa.Schema, name: Any, listed: list[Any]) -> list[Any] | pa.A
     kind = kind.value_type if is_tags(kind) else kind
     if any(value is None for value in listed):
         raise TypeError(f"None matches nothing; to find missing values use pyarrow.compute.field({name!r}).is_null()")
+    if any(isinstance(value, Mapping) for value in listed):
+        raise TypeError(f"a dict can only list values; write a comparison as where=pyarrow.compute.field({name!r}) > 0")
     if not listed or pa.types.is_null(kind):
         return []
     if {type(value) for value in listed} == {_PLAIN_TYPES.get(kind.id)}:

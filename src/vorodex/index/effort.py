@@ -7,6 +7,7 @@ from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.search import Effort, Filter
 
 NO_FILTER = Filter(share=1.0)
+MOST_COMPARED = 8192  # centroids; up to here, a flat search is sure to find the very nearest
 LEEWAY = 0.1  # of a typical squared residual: keeps a query that sits on a centroid from trusting that list alone
 
 
@@ -37,7 +38,8 @@ def effort_for(
     if not partition:
         dials = EVERY_ROW
     noise, flat = (partition.projection.count**-0.5 if partition else 1.0), shared.settings.kind == "flat"
-    groups = math.inf if flat or among.lists is not None else 1 + (7 if dials.fixed else 4) * math.sqrt(dials.probes)
+    every_group = among.lists is not None or (flat and partition and partition.count <= MOST_COMPARED)
+    groups = math.inf if every_group else 1 + (12 if flat else 7 if dials.fixed else 4) * math.sqrt(dials.probes)
     limit = radius / shared.unscale**2 / shared.halve
     return Effort(
         k=k,

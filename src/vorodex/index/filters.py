@@ -20,6 +20,7 @@ from vorodex.index.calibration import (
 )
 from vorodex.index.effort import EVERY_ROW, Dials, effort_for
 from vorodex.index.ids import as_ids
+from vorodex.index.means import Means
 from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.search import Effort, Filter
 from vorodex.simd.vector import LANES
@@ -125,11 +126,15 @@ class Selection:
         use.patience -= queries
         if use.patience < 0:
             use.patience, rows, shared = math.inf, self.live_rows(snapshot), snapshot.generation
-            if shared.partition and OWN_INDEX_ROWS <= len(rows) <= OWN_INDEX_SHARE * snapshot.live:
+            if (
+                shared.partition
+                and not shared.quantiser
+                and OWN_INDEX_ROWS <= len(rows) <= OWN_INDEX_SHARE * snapshot.live
+            ):
                 x, settings, trial = snapshot.take("originals", rows), shared.settings, trial_of(snapshot)
                 settings = settings._replace(nlist=settings._replace(nlist=None).list_count(len(x)) or len(x) // 32)
-                hashes, ids = shared.frame.without_origin().survey(x, threads), snapshot.take("ids", rows)
-                own = changes.built(x, hashes, ids, None, shared.frame, settings, None, 0, threads, False)
+                hashes, ids = shared.hashes(x, threads), snapshot.take("ids", rows)
+                own = changes.built(x, hashes, ids, None, shared.frame, settings, None, 0, Means(threads))
                 others = trial.queries[~np.isin(trial.own, rows)]
                 use.own = own.but(tuning=others if len(others) else None)
         return use.own

@@ -7,6 +7,7 @@ import numpy as np
 from vorodex.index import upkeep
 from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, Examiner, dials_for_recall
 from vorodex.index.effort import EVERY_ROW
+from vorodex.index.reach import reach
 from vorodex.index.settings import FEW_ROWS_PER_LIST
 from vorodex.index.snapshot import Calibration, Snapshot
 
@@ -30,13 +31,16 @@ def health(snapshot: Snapshot, threads: int) -> Health:
     dials, recall = dials_for_recall(snapshot, DEFAULT_K, DEFAULT_RECALL, threads), 1.0
     if dials != EVERY_ROW:
         recall = Examiner(snapshot.but(calibration=Calibration(0)), DEFAULT_K, threads).measure(dials).recall
-    drift, crowding = upkeep.drift(snapshot), upkeep.crowding(snapshot)
+    recall *= reach(snapshot, DEFAULT_K, threads) if shared.quantiser else 1
+    drift, crowding = snapshot.drift, upkeep.crowding(snapshot)
     suited = shared.settings._replace(nlist=None).list_count(snapshot.live)
     reason = ""
     if drift > upkeep.MOST_DRIFT / 2:
         reason = f"rows lie {drift:.0%} farther from their centroids than at training"
     elif crowding > (1 + upkeep.MOST_CROWDING) / 2:
-        reason = f"the lists are {crowding:.1f} times as uneven as at training"
+        reason = f"the lists are {crowding:.1f} times as uneven as they were"
+    elif shared.quantiser and snapshot.live > 4 * shared.fitted.trained:
+        reason = f"the codes were trained on {shared.fitted.trained:,} rows, and there are now {snapshot.live:,}"
     elif len(sizes) and (3 * len(sizes) < suited or snapshot.live < FEW_ROWS_PER_LIST / 2 * len(sizes)):
         reason = f"{snapshot.live:,} rows suit {suited:,} lists, not {len(sizes):,}"
     spread = (int(sizes.min()), int(np.median(sizes)), int(sizes.max())) if len(sizes) else (0, 0, 0)

@@ -6,21 +6,25 @@ import warnings
 import weakref
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
 from vorodex import storage
-from vorodex.index import changes, persistence, querying, upkeep, writing
+from vorodex.cluster.budget import byte_count, machine_memory
+from vorodex.cluster.devices import opened
+from vorodex.index import persistence, querying, upkeep, writing
 from vorodex.index.filters import RecentFilters, Selection
 from vorodex.index.health import Health, health
 from vorodex.index.hits import Hits
 from vorodex.index.ids import as_ids, stored_rows
+from vorodex.index.means import Means, check_memory
 from vorodex.index.querying import Level
 from vorodex.index.searching import quick_search
 from vorodex.index.settings import FEW_ROWS_PER_LIST, checked_settings
 from vorodex.index.snapshot import Snapshot
 from vorodex.rows import checks
+from vorodex.rows.sources import open_source
 
 _INDEXES: "weakref.WeakSet[Index]" = weakref.WeakSet()
 
@@ -33,14 +37,19 @@ class Index:
     dim : int
     metric : "l2", "cosine" or "ip"
         Distances are squared Euclidean, 1 - cosine, or the negated inner product: smaller is always nearer.
-    kind : "fast" or "flat"
-        "fast" scans short codes and ranks the best again; "flat" scans its lists exactly, in less memory.
+    kind : "fast", "flat" or "pq"
+        "fast" scans short codes and ranks the best again; "flat" scans its lists exactly, in less memory;
+        "pq" keeps nothing but product codes, so its distances are estimates.
     nlist, centroids : optional
         The number of lists, or their centroids. They then stay until `retrain`. By default the data decide.
     spill : 1, 2 or 3, optional
-        The lists that each row is in. By default 1 for "flat"; for "fast", up to 3 for the rows that gain most.
+        The lists that each row is in. By default 1; for "fast", up to 3 for the rows that gain most.
+    code_bytes : int, optional
+        For "pq", the length of a row's code. By default a byte for eight dimensions.
     dtype : "float32", "float16", "uint8" or "int8", optional
         How rows are kept. By default as they come if they are of one of these types, else as float32.
+    device : str, optional
+        "cuda" trains the lists and assigns the rows on a GPU. Searches run on the CPU.
     threads : int, optional
         By default, all that the process may use.
     random_state : int, optional
@@ -64,16 +73,19 @@ class Index:
         nlist: int | None = None,
         centroids: Any = None,
         spill: int | None = None,
+        code_bytes: int | None = None,
         dtype: Any = None,
+        device: Any = None,
         threads: int | None = None,
         random_state: Any = None,
         verbose: bool = False,
     ) -> None:
-        settings, given = checked_settings(dim, metric, kind, nlist, centroids, spill, dtype, random_state)
-        self._set_up(writing.empty(settings, given), threads, verbose)
+        settings, given = checked_settings(dim, metric, kind, nlist, centroids, spill, code_bytes, dtype, random_state)
+        self._set_up(writing.empty(settings, given), threads, verbose, device)
 
-    def _set_up(self, snapshot: Snapshot, threads: int | None, verbose: bool) -> None:
+    def _set_up(self, snapshot: Snapshot, threads: int | None, verbose: bool, device: Any = None) -> None:
         checks.thread_count(threads)
+        self._device = opened(device)
         self._snapshot, self.threads, self.verbose = snapshot, threads, verbose
         self._writer = threading.RLock()
         self._commits: dict[Path, storage.Commit] = {}  # the last one loaded from or saved to each place
@@ -81,19 +93,60 @@ class Index:
         _INDEXES.add(self)
 
     @classmethod
-    def build(cls, x: Any, *, ids: Any = None, attributes: Any = None, **settings: Any) -> Self:
-        """Index the rows of `x`. `ids` and `attributes` are as for `add`, and the other settings as for `Index`."""
-        rows = checks.as_matrix(x)
-        if not len(rows):
-            raise ValueError(f"there are no rows to index (shape {rows.shape}); Index(dim) starts an empty index")
-        for name in settings.keys() - (known := Index.__init__.__kwdefaults__ or {}).keys():
-            raise TypeError(f"Index.build has no setting {name!r}: it has ids, attributes, {', '.join(known)}")
-        index = cls(rows.shape[1], **settings)
-        index.add(rows, ids=ids, attributes=attributes)
-        if len(rows) < FEW_ROWS_PER_LIST * (nlist := index._snapshot.generation.settings.nlist or 0):
+    def build(
+        cls,
+        x: Any,
+        *,
+        ids: Any = None,
+        attributes: Any = None,
+        path: str | os.PathLike[str] | None = None,
+        memory: int | str | None = None,
+        vector_column: Any = None,
+        id_column: str | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Index the rows of `x`: an array, a table, a file or a folder of files.
+
+        `ids` and `attributes` are as for `add`; they and the metric default to the file's or the table's own. With
+        `path` the index is saved there. `memory`, such as "2GB", bounds what a build takes; the rest goes through
+        temporary files. The other settings are those of `Index`.
+        """
+        known = {**Index.build.__kwdefaults__, **(Index.__init__.__kwdefaults__ or {})}  # type: ignore[dict-item]
+        for name in settings.keys() - known.keys():
+            raise TypeError(f"Index.build has no setting {name!r}: it has {', '.join(known)}")
+        source, limit = (
+            open_source(x, vector_column, id_column),
+            None if memory is None else byte_count("memory", memory),
+        )
+        if not len(source):
+            raise ValueError(f"there are no rows to index (shape {(0, source.dim)}); Index(dim) starts an empty index")
+        if getattr(x, "is_cuda", False) and settings.get("device") is None:
+            settings["device"] = x.device
+        settings.setdefault("metric", source.metric or "l2")
+        index = cls(source.dim, **settings)
+        shared, place = index._snapshot.generation, None if path is None else Path(path).resolve()
+        shared.settings = shared.settings._replace(memory=limit)
+        check_memory(shared.settings, len(source))
+        if place:
+            storage.check_destination(place)
+        given = index._opened(source, ids, attributes)
+        index._snapshot = writing.stored(index._snapshot, *given, False, index._means(place and place.parent))[0]
+        if len(source) < FEW_ROWS_PER_LIST * (nlist := shared.settings.nlist or 0):
             advice = f"lists work best with {FEW_ROWS_PER_LIST} rows or more each"
-            warnings.warn(f"{len(rows):,} rows are few for {nlist:,} lists: {advice}", stacklevel=2)
+            warnings.warn(f"{len(source):,} rows are few for {nlist:,} lists: {advice}", stacklevel=2)
+        if place:
+            index.save(place)
+            saved = index._commits[place]  # its files take the place of memory, or of temporary files
+            index._snapshot = persistence.restore(saved.meta, saved.arrays, index._threads())
         return index
+
+    def _opened(self, x: Any, ids: Any, attributes: Any) -> tuple[Any, Any, Any]:
+        """The rows of a file or a table, with its own ids and attributes unless others are given."""
+        if isinstance(x, np.ndarray | list | tuple) or getattr(x, "ndim", 2) == 1:
+            return x, ids, attributes
+        source, memory = open_source(x), self._snapshot.generation.settings.memory
+        rows = source.matrix(0 if memory else int(min(machine_memory() / 8, 2**62)))
+        return rows, source.ids if ids is None else ids, source.attributes if attributes is None else attributes
 
     # Searching
 
@@ -119,7 +172,8 @@ class Index:
         efforts = snapshot.efforts
         if where is not None or among is not None:
             if isinstance(where, (list, tuple)):
-                return self._search_each(queries, k, Level.of(recall, nprobe, exact), where, among, threads)
+                level = Level.for_k(snapshot, _checked_k(k), recall, nprobe, exact, self._threads(threads))
+                return self._search_each(queries, k, level, where, among, threads)
             selection = self._recent.selection(where, among, snapshot)
             use = selection.use(snapshot)
             use.patience -= 1
@@ -133,10 +187,9 @@ class Index:
             effort = None
         if effort and type(k) is int and (hits := quick_search(snapshot, effort, queries)):
             return hits
-        level = Level.of(recall, nprobe, exact)
-        return querying.search(
-            snapshot, queries, _checked_k(k), level, selection, key, self._threads(threads), self.verbose
-        )
+        k, threads = _checked_k(k), self._threads(threads)
+        level = Level.for_k(snapshot, k, recall, nprobe, exact, threads)
+        return querying.search(snapshot, queries, k, level, selection, key, threads, self.verbose)
 
     def _search_each(self, queries: Any, k: int, level: Level, wheres: Any, among: Any, threads: int | None) -> Hits:
         snapshot = self._snapshot
@@ -168,8 +221,8 @@ class Index:
         threads: int | None = None,
     ) -> Any:
         """The rows within `radius`, in the units of the distances: one `Hits` for a 1-D query, else a list of them."""
-        snapshot, level, radius = self._snapshot, Level.of(recall, nprobe, exact), checks.real_number("radius", radius)
-        selection = self._selection(where, among, snapshot)
+        snapshot, radius = self._snapshot, checks.real_number("radius", radius)
+        level, selection = Level.of(snapshot, recall, nprobe, exact), self._selection(where, among, snapshot)
         return querying.range_search(snapshot, queries, radius, level, selection, self._threads(threads))
 
     def neighbors(
@@ -182,8 +235,9 @@ class Index:
         threads: int | None = None,
     ) -> tuple[np.ndarray, Hits]:
         """The stored ids in ascending order, and for each the `k` nearest other rows."""
-        level = Level.of(recall, nprobe, exact)
-        return querying.neighbors(self._snapshot, _checked_k(k), level, self._threads(threads), self.verbose)
+        snapshot, k, threads = self._snapshot, _checked_k(k), self._threads(threads)
+        level = Level.for_k(snapshot, k, recall, nprobe, exact, threads)
+        return querying.neighbors(snapshot, k, level, threads, self.verbose)
 
     def duplicates(
         self,
@@ -198,24 +252,25 @@ class Index:
 
         Rows share a group when a chain of rows, each within `radius` of the next, joins them.
         """
-        level, radius = Level.of(recall, nprobe, exact), checks.real_number("radius", radius)
+        level, radius = Level.of(self._snapshot, recall, nprobe, exact), checks.real_number("radius", radius)
         return querying.duplicates(self._snapshot, radius, level, self._threads(threads), self.verbose)
 
     def scanned(
         self, queries: Any, k: int = 10, *, recall: float | None = None, nprobe: int | None = None
     ) -> np.ndarray:
         """How many list entries `search` goes through for each query; all rows, where it uses no list."""
-        level = Level.of(recall, nprobe, False)
-        return querying.scanned(self._snapshot, queries, _checked_k(k), level, self._threads())
+        snapshot, k, threads = self._snapshot, _checked_k(k), self._threads()
+        return querying.scanned(snapshot, queries, k, Level.for_k(snapshot, k, recall, nprobe, False, threads), threads)
 
     # Reading
 
     def get(self, ids: Any) -> np.ndarray:
-        """The stored rows of these ids; 1-D for a single id."""
-        snapshot = self._snapshot
-        rows, origin = snapshot.take("originals", stored_rows(snapshot, as_ids(ids))), snapshot.generation.frame.origin
+        """The stored rows of these ids, or for "pq" their decoded rows; 1-D for a single id."""
+        snapshot, grid = self._snapshot, isinstance(ids, np.ndarray) and ids.ndim == 2  # as in a batch's hits
+        rows = snapshot.vectors(stored_rows(snapshot, as_ids(ids.ravel() if grid else ids)), self._threads())
+        origin = snapshot.generation.frame.origin
         rows = rows + origin if origin.any() else rows.astype(self.dtype, copy=False)
-        return rows[0] if np.isscalar(ids) else rows
+        return rows[0] if np.isscalar(ids) else rows.reshape(*ids.shape, self.dim) if grid else rows
 
     def attributes(self, ids: Any) -> Any:
         """A pyarrow table with a row for each id. `hits.ids` may be given as it is: its padding gets nulls."""
@@ -258,25 +313,26 @@ class Index:
         """Store rows, and return their ids. An id that exists is refused.
 
         `ids` are whole numbers or strings; without them rows are numbered on from the highest id ever held.
-        `attributes` is a dict of columns, or a pandas or Arrow table.
+        `attributes` is a dict of columns, a table, or a list with a dict for each row.
         """
         with self._writer:
             self._snapshot, ids = writing.stored(
-                self._snapshot, x, ids, attributes, False, self._threads(), self.verbose
+                self._snapshot, *self._opened(x, ids, attributes), False, self._means()
             )
             return np.asarray(ids)
 
-    def upsert(self, x: Any, *, ids: Any, attributes: Any = None) -> None:
+    def upsert(self, x: Any, *, ids: Any = None, attributes: Any = None) -> None:
         """Store rows in place of any with these ids. A row keeps the attributes that are not given."""
+        x, ids, attributes = self._opened(x, ids, attributes)
         if ids is None:
             raise TypeError("upsert needs ids")
         with self._writer:
-            self._snapshot = writing.stored(self._snapshot, x, ids, attributes, True, self._threads(), self.verbose)[0]
+            self._snapshot = writing.stored(self._snapshot, x, ids, attributes, True, self._means())[0]
 
     def update(self, ids: Any, attributes: Any) -> None:
         """Change the given attributes of stored rows, and keep their others."""
         with self._writer:
-            self._snapshot = writing.updated(self._snapshot, ids, attributes, self._threads(), self.verbose)
+            self._snapshot = writing.updated(self._snapshot, ids, attributes, self._means())
 
     def remove(self, ids: Any = None, *, where: Any = None) -> int:
         """Remove the rows with these ids, or those that `where` matches. Returns how many went."""
@@ -292,7 +348,7 @@ class Index:
                 rows = old.generation.directory.rows(as_ids(ids), old)
                 rows = np.unique(rows[rows >= 0]) if len(rows) > 1 else rows[rows >= 0]
             if len(rows):
-                self._snapshot = writing.without(old, rows, self._threads(), self.verbose)
+                self._snapshot = writing.without(old, rows, self._means())
             return len(rows)
 
     # Upkeep
@@ -305,12 +361,15 @@ class Index:
         with self._writer:
             self._snapshot = writing.tuned(self._snapshot, queries, self._threads())
 
-    def retrain(self) -> None:
-        """Build the lists anew, as many as the rows now call for. Searches go on meanwhile."""
+    def retrain(self, x: Any = None, *, ids: Any = None) -> None:
+        """Build the lists anew, as many as the rows now call for. Searches go on meanwhile.
+
+        A "pq" index needs all of its rows again as `x`: with their `ids`, or in the order of `index.ids`.
+        """
+        if x is not None:
+            x, ids, _ = self._opened(x, ids, ())
         with self._writer:
-            old, threads = self._snapshot, self._threads()
-            settings = old.generation.settings._replace(nlist=None)
-            self._snapshot = upkeep.calibrated(changes.rebuilt(old, settings, None, threads, self.verbose), threads)
+            self._snapshot = writing.retrained(self._snapshot, x, ids, self._means())
 
     def health(self) -> Health:
         """List sizes, drift, measured recall, and whether `retrain` would pay."""
@@ -340,11 +399,13 @@ class Index:
     def __getstate__(self) -> Any:
         with self._writer:
             self.verify()
-            return self.threads, self.verbose, *persistence.describe(self._snapshot)
+            commits = {place: commit.bare() for place, commit in self._commits.items()}
+            return self.threads, self.verbose, commits, *persistence.describe(self._snapshot)
 
     def __setstate__(self, state: Any) -> None:
-        threads, verbose, meta, arrays = state
+        threads, verbose, commits, meta, arrays = state
         self._set_up(persistence.restore(meta, arrays, checks.thread_count(threads)), threads, verbose)
+        self._commits = commits
 
     # Facts
 
@@ -361,9 +422,13 @@ class Index:
         return self._snapshot.generation.settings.kind
 
     @property
+    def code_bytes(self) -> int | None:
+        return self._snapshot.generation.settings.code_bytes or None
+
+    @property
     def dtype(self) -> np.dtype[Any]:
         shared = self._snapshot.generation
-        return np.dtype(np.float32) if shared.settings.compacted else shared.base.originals.dtype
+        return np.dtype(np.float32) if shared.settings.compacted or shared.quantiser else shared.base.originals.dtype
 
     @property
     def id_type(self) -> type:
@@ -381,8 +446,16 @@ class Index:
         shared = self._snapshot.generation
         if not shared.partition:
             return np.empty((0, self.dim), np.float32)
-        centroids = shared.frame._replace(centre=0 * shared.frame.centre).restore(shared.partition.learnt.centroids)
+        centroids = shared.frame._replace(centre=0 * shared.frame.centre).restore(shared.partition.centroids.points)
         return centroids if shared.frame.origin.any() else centroids.astype(np.float32)
+
+    @property
+    def nprobe(self) -> NoReturn:
+        raise AttributeError("the effort is given with each call: index.search(queries, k, nprobe=32), or recall=0.95")
+
+    @nprobe.setter
+    def nprobe(self, _: int) -> None:
+        self.nprobe  # noqa: B018
 
     @property
     def list_sizes(self) -> np.ndarray:
@@ -398,6 +471,9 @@ class Index:
         return (
             f"Index({len(self):,} rows, dim={self.dim}, metric={self.metric!r}, kind={self.kind!r}, nlist={self.nlist})"
         )
+
+    def _means(self, folder: Path | None = None) -> Means:
+        return Means(self._threads(), self.verbose, self._device, folder)
 
     def _threads(self, threads: int | None = None) -> int:
         return checks.thread_count(self.threads if threads is None else threads)

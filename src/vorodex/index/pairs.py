@@ -15,7 +15,6 @@ from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.grouping import join
 from vorodex.kernels.search import Effort
 from vorodex.progress import progress
-from vorodex.rows.frame import Frame
 
 ENOUGH_PAIRS = 150  # for a trial to tell one effort from another
 SPARSEST = 0.2  # a radius that gives fewer queries a pair is tried as the larger one that gives this share
@@ -62,7 +61,7 @@ def dials_for_radius(snapshot: Snapshot, radius: float, recall: float, threads: 
         queries, own = trial_of(snapshot)
         if stored:
             own = np.random.default_rng(0).permutation(snapshot.live_rows())[: max(1500, snapshot.live // 200)]
-            queries = snapshot.take("originals", own)
+            queries = snapshot.vectors(own, threads)
         kept[key] = _saturate(snapshot, usual, queries, own, radius, recall, threads)
     return kept[key]  # type: ignore[no-any-return]
 
@@ -100,12 +99,14 @@ def _saturate(
     return ample
 
 
-def _pieces(snapshot: Snapshot, rows: np.ndarray, label: str, verbose: bool) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def _pieces(
+    snapshot: Snapshot, rows: np.ndarray, label: str, threads: int, verbose: bool
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows and their vectors, in stored order: one query's lists are then still in the cache for the next."""
     with progress(label, len(rows), verbose) as advance:
         for start in range(0, len(rows), ROWS_AT_ONCE):
             piece = rows[start : start + ROWS_AT_ONCE]
-            yield piece, snapshot.take("originals", piece)
+            yield piece, snapshot.vectors(piece, threads)
             advance(len(piece))
 
 
@@ -117,14 +118,18 @@ def _by_id(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
 
 
 def neighbors(
-    snapshot: Snapshot, k: int, search: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], verbose: bool
+    snapshot: Snapshot,
+    k: int,
+    search: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]],
+    threads: int,
+    verbose: bool,
 ) -> tuple[np.ndarray, Hits]:
     """`search` gives the distances and rows of k + 1 neighbours."""
     ids, rows = _by_id(snapshot)
     places = np.empty(snapshot.count, np.int64)
     places[rows] = np.arange(len(rows))
     hits = Hits(np.empty((len(rows), k), ids.dtype), np.empty((len(rows), k), np.float32))
-    for piece, vectors in _pieces(snapshot, np.sort(rows), "Finding neighbours", verbose):
+    for piece, vectors in _pieces(snapshot, np.sort(rows), "Finding neighbours", threads, verbose):
         distances, found = without_own(piece, *search(vectors))
         hits.ids[places[piece]], hits.distances[places[piece]] = snapshot.ids_of(found), distances
     return ids, hits
@@ -134,14 +139,14 @@ def duplicates(
     snapshot: Snapshot, dials: Dials, radius: float, threads: int, verbose: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids in order, and the number of each one's group, counted in order of first appearance."""
-    parents, lock, frame = np.arange(snapshot.count), threading.Lock(), snapshot.generation.frame
+    parents, lock = np.arange(snapshot.count), threading.Lock()
     effort, crowds = effort_for(snapshot, dials, 0, radius=radius, copies=1), snapshot.crowds
     asking = snapshot.is_live(np.arange(snapshot.count))
-    for crowd in [np.arange(start, stop) for start, stop in crowds] + _tail_crowds(snapshot, frame, threads):
+    for crowd in [np.arange(start, stop) for start, stop in crowds] + _tail_crowds(snapshot, threads):
         crowd = crowd[snapshot.is_live(crowd)]
         join(parents, crowd[:1].repeat(len(crowd)), crowd, len(crowd))
         asking[crowd[1:]] = False
-    for piece, vectors in _pieces(snapshot, np.flatnonzero(asking), "Finding duplicates", verbose):
+    for piece, vectors in _pieces(snapshot, np.flatnonzero(asking), "Finding duplicates", threads, verbose):
 
         def receive(
             first: int, ends: np.ndarray, distances: np.ndarray, rows: np.ndarray, piece: np.ndarray = piece
@@ -159,8 +164,7 @@ def duplicates(
     return ids, np.argsort(np.argsort(first_seen))[groups]
 
 
-def _tail_crowds(snapshot: Snapshot, frame: Frame, threads: int) -> list[np.ndarray]:
+def _tail_crowds(snapshot: Snapshot, threads: int) -> list[np.ndarray]:
     """Copies that came in separate calls, and so are not yet stored together."""
     x = snapshot.tail.originals[: snapshot.count - snapshot.split]
-    hashes = frame.without_origin().survey(x, threads)
-    return [crowd + snapshot.split for crowd in find_crowds(x, hashes)]
+    return [crowd + snapshot.split for crowd in find_crowds(x.__getitem__, snapshot.generation.hashes(x, threads))]

@@ -8,12 +8,14 @@ from threadpoolctl import threadpool_limits
 
 from vorodex.index import lists, projection
 from vorodex.index.centroids import Assigner, Centroids, train
-from vorodex.index.parts import byte_copy
+from vorodex.index.means import Means
+from vorodex.index.parts import byte_copy, centroid_rows
+from vorodex.index.settings import Settings
 from vorodex.kernels.listing import Codebook
 from vorodex.kernels.probe import Level
 from vorodex.kernels.rerank import Part, Store
-from vorodex.kernels.rows import Rows
-from vorodex.rows.frame import Frame, centred_rows, coded_rows, picked, to_floats
+from vorodex.kernels.rows import ERROR, Rows
+from vorodex.rows.frame import Frame, centred_rows, coded_rows, to_floats
 
 CENTROIDS_PER_GROUP = 32
 GROUP_SPILL = 2
@@ -24,11 +26,11 @@ OPTIMISM = 1.3  # for inner products, a list is ranked as if this many standard 
 class Learnt(NamedTuple):
     """The arrays of a partition, as they are stored."""
 
-    centroids: np.ndarray  # in the frame, padded, not centred
+    centroids: np.ndarray  # in the frame, padded, not centred; without rows if the bytes are fine enough
     lifted_centroids: np.ndarray
     coded_centroids: np.ndarray
     biases: np.ndarray
-    projected: np.ndarray
+    projected: np.ndarray  # without rows unless entries have codes
     projection: np.ndarray
     projection_steps: np.ndarray
     groups: np.ndarray
@@ -40,9 +42,11 @@ class Learnt(NamedTuple):
 
 class Partition:
     def __init__(self, learnt: Learnt, frame: Frame, by_product: bool) -> None:
-        self.learnt, self.frame, dim = learnt, frame, len(frame.origin)
-        self.count = len(learnt.centroids)
-        self.rows = centred_rows(learnt.centroids, dim).replace(centre=frame.centre)
+        self.learnt, self.frame, self._by_product, dim = learnt, frame, by_product, len(frame.origin)
+        self.count = len(learnt.biases)
+        self.stored = learnt.centroids if len(learnt.centroids) else learnt.coded_centroids[: self.count]
+        self.rows = centroid_rows(self.stored, frame)
+        self.words = len(learnt.projection_steps) // 16 if len(learnt.projected) else 0  # in an entry's code
         self.projection = projection.as_matrix(learnt.projection, learnt.projection_steps)
         self.groups = projection.as_matrix(learnt.groups, learnt.group_steps)
         biases = learnt.biases if by_product else None
@@ -57,15 +61,27 @@ class Partition:
 
         self._assigner: Assigner | None = None
 
-    def words(self, kind: str) -> int:
-        """The length of a row's code."""
-        return self.projection.count // 16 if kind == "fast" else 0  # type: ignore[no-any-return]
+    @property
+    def centroids(self) -> Centroids:
+        points = self.learnt.centroids if len(self.learnt.centroids) else to_floats(self.rows) + self.frame.centre
+        return Centroids(points, self.learnt.lifted_centroids)
+
+    def rounding(self) -> float:
+        """The mean squared error of the centroids' bytes."""
+        return float(np.square(self.learnt.coded_centroids[: self.count].view(np.float32)[:, ERROR]).mean())
+
+    def rounded(self) -> "Partition":
+        """With the bytes as its only centroids."""
+        return Partition(self.learnt._replace(centroids=self.learnt.centroids[:0].copy()), self.frame, self._by_product)
 
     def assigner(self, like: Callable[[], Rows], threads: int) -> Assigner:
         """For added rows; made once, for rows `like` these."""
-        centroids = Centroids(self.learnt.centroids, self.learnt.lifted_centroids)
-        self._assigner = self._assigner or Assigner(centroids, like(), threads)
+        self._assigner = self._assigner or Assigner(self.centroids, like(), Means(threads))
         return self._assigner
+
+
+def residual_sample(count: int) -> np.ndarray:
+    return np.arange(0, count, -(-count // RESIDUAL_SAMPLE))
 
 
 def learn(
@@ -73,17 +89,16 @@ def learn(
     rows: Rows,
     homes: np.ndarray,
     frame: Frame,
-    by_product: bool,
+    settings: Settings,
     rng: np.random.Generator,
     threads: int,
 ) -> tuple[Partition, float]:
-    """The partition with these centroids, for `rows` that belong to `homes`; and the median length of a residual."""
-    sample = np.arange(0, rows.count, -(-rows.count // RESIDUAL_SAMPLE))
-    centred = centroids.points - frame.centre
-    residuals = to_floats(picked(rows, sample)) - centred[homes[sample]]
+    """The partition with these centroids, from some `rows` that belong to `homes`; and a residual's median length."""
+    centred, by_product = centroids.points - frame.centre, settings.metric == "ip"
+    residuals = to_floats(rows) - centred[homes]
     with threadpool_limits(1, "blas"):  # small work, and idle BLAS threads spin on the cores that kernels need
         # Centroids are coded in the same directions as rows, so they have a say in them.
-        some_centroids = centred[:: -(-8 * len(centred) // len(sample))]
+        some_centroids = centred[:: -(-8 * len(centred) // rows.count)]
         matrix = projection.to_bytes(projection.choose_projection(np.vstack([residuals, some_centroids]), rng))
         directions = projection.decoded(*matrix)
         projected = np.ascontiguousarray(centred @ directions.T)
@@ -107,7 +122,9 @@ def learn(
         biases=norms if by_product else None,
         own_biases=biases,
     )
-    listed = lists.lay_out(own, np.arange(own.count, dtype=np.int32), numbers, book, len(directions) // 16, threads)
+    names = np.arange(own.count, dtype=np.int32)
+    listed = lists.lay_out(own, names, numbers, book, len(points), len(directions) // 16, threads)
+    projected = projected if settings.kind == "fast" else projected[:0].copy()
     learnt = Learnt(*centroids, byte_copy(own, threads), biases, projected, *matrix, *groups, norms, *listed)
     return Partition(learnt, frame, by_product), float(np.median(np.linalg.norm(residuals, axis=1)))
 
@@ -118,7 +135,7 @@ def _group(
     """Groups of the centroids: their `Matrix`, each centroid's groups, and the groups' radii."""
     frame, count = Frame.plain(projected.shape[1]), max(1, len(projected) // CENTROIDS_PER_GROUP)
     rows, hashes = frame.rows(projected), frame.survey(projected, threads)
-    means = train(rows, hashes, np.arange(rows.count), count, by_product, rng, threads, epochs=5)[0]
+    means = train(rows, hashes, np.arange(rows.count), count, by_product, rng, Means(threads), epochs=5)[0]
     matrix = projection.to_bytes(means.points)
     as_seen = means._replace(points=np.ascontiguousarray(projection.decoded(*matrix)[: len(means.points)]))
-    return matrix, Assigner(as_seen, rows, threads).assign(rows, GROUP_SPILL, threads)[0], means.radii()
+    return matrix, Assigner(as_seen, rows, Means(threads)).assign(rows, GROUP_SPILL, threads)[0], means.radii()

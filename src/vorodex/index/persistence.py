@@ -8,8 +8,10 @@ import numpy as np
 
 from vorodex.index import changes
 from vorodex.index.base import Base, Fitted
+from vorodex.index.codebooks import Codebooks
 from vorodex.index.effort import EVERY_ROW, Dials
 from vorodex.index.partition import Learnt, Partition
+from vorodex.index.quantiser import Quantiser
 from vorodex.index.settings import Settings
 from vorodex.index.shapes import check_shapes
 from vorodex.index.snapshot import Calibration, Generation, Snapshot
@@ -35,6 +37,8 @@ def describe(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, np.ndarray]]
         shared.stored_ids = _ids_to_arrays(shared.base.ids)
     arrays: dict[str, Any] = shared.base._asdict() | {"ids": None} | shared.stored_ids
     arrays |= shared.partition.learnt._asdict() if shared.partition else {}
+    if shared.quantiser:
+        arrays |= shared.quantiser.books._asdict() | {"retired": shared.quantiser.retired}
     arrays |= {"origin": frame.origin, "centre": frame.centre, "all_crowds": snapshot.crowds}
     arrays |= {"given": shared.given, "tuning": snapshot.tuning}
     if snapshot.removed:
@@ -122,15 +126,28 @@ def restore(
     stored: dict[str, Any] = {name: arrays.get(name) for name in Base._fields} | {"ids": _ids_from_arrays(arrays)}
     base, removed = Base(**stored), arrays.get("removed", np.empty(0, np.int32))
     learnt = Learnt(*(arrays[name] for name in Learnt._fields)) if "centroids" in arrays else None
+    books = Codebooks(*(arrays[name] for name in Codebooks._fields)) if "codewords" in arrays else None
     pieces, start = [], 0
     for prefix in (f"tail.{number}." for number in range(meta["tail_pieces"])):
         own = {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
         pieces.append(TailPiece(start, start := start + len(own["originals"]), own))
     tail = [piece.arrays for piece in pieces]
-    check_shapes(settings, frame, base, learnt, tail, arrays["all_crowds"], removed, meta["listed"])
+    check_shapes(
+        settings,
+        frame,
+        base,
+        learnt,
+        books and (books, arrays["retired"]),
+        tail,
+        arrays["all_crowds"],
+        removed,
+        meta["listed"],
+    )
 
     partition = learnt and Partition(learnt, frame, settings.metric == "ip")
-    shared = Generation(settings, frame, base, partition, Fitted(**meta["fitted"]), arrays.get("given"), verifier)
+    quantiser = Quantiser(books, partition, arrays["retired"], settings.metric) if books and partition else None
+    fitted = Fitted(**meta["fitted"])
+    shared = Generation(settings, frame, base, partition, fitted, quantiser, arrays.get("given"), verifier)
     shared.saved_tail = [piece for piece in pieces if "lists" in piece.arrays]
     shared.stored_ids = {name: arrays[name] for name in ("ids", "id_text", "id_ends") if name in arrays}
     snapshot = changes.with_room(changes.first_snapshot(shared, meta["next_id"]), start)

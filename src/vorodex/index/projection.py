@@ -42,9 +42,17 @@ def to_bytes(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     steps, levels = aligned(padded(count), np.float32), np.full((padded(count), width), 128, np.uint8)
     steps[:count] = np.maximum(np.abs(values).max(axis=1) / 127, 1e-30)
     levels[:count] = np.rint(values / steps[:count, None]) + 128
-    data = aligned((len(levels) // 16, width // 4, 16, 4), np.uint8)
-    data[:] = levels.reshape(-1, 16, width // 4, 4).swapaxes(1, 2)
-    return data, steps
+    return interleaved(levels), steps
+
+
+def interleaved(levels: np.ndarray) -> np.ndarray:
+    data = aligned((len(levels) // 16, levels.shape[1] // 4, 16, 4), np.uint8)
+    data[:] = levels.reshape(len(data), 16, -1, 4).swapaxes(1, 2)
+    return data
+
+
+def levels_of(data: np.ndarray) -> np.ndarray:
+    return data.swapaxes(1, 2).reshape(16 * len(data), -1)
 
 
 def as_matrix(data: np.ndarray, steps: np.ndarray) -> Matrix:
@@ -52,4 +60,4 @@ def as_matrix(data: np.ndarray, steps: np.ndarray) -> Matrix:
 
 
 def decoded(data: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    return np.asarray((data.swapaxes(1, 2).reshape(len(steps), -1) - np.float32(128)) * steps[:, None])
+    return np.asarray((levels_of(data) - np.float32(128)) * steps[:, None])

@@ -1,5 +1,6 @@
 """From a search's arguments to its effort and its results."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +10,13 @@ from vorodex.index.calibration import DEFAULT_RECALL, MOST_K, dials_for_nprobe, 
 from vorodex.index.effort import EVERY_ROW, NO_FILTER, Dials, effort_for
 from vorodex.index.filters import Selection
 from vorodex.index.hits import Hits
+from vorodex.index.reach import reach
 from vorodex.index.searching import exactly, nearest, quick_search
 from vorodex.index.snapshot import Snapshot
 from vorodex.kernels.search import SCANNED, Effort
 from vorodex.progress import progress
 from vorodex.rows import checks
+from vorodex.rows.sources import as_array
 
 TILED_FROM = 16  # queries; from here on, ranking every row is faster with many queries at once
 FEW_MATCHES = 4096  # a range search ranks them all
@@ -31,6 +34,7 @@ def one_or_many(x: Any, noun: str, dim: int) -> tuple[np.ndarray, bool]:
         and x.flags.carray
     ):
         return x.reshape(1, dim), x.ndim == 1  # calls with one row notice the checks below
+    x = as_array(x)
     nested = isinstance(x, list | tuple) and any(hasattr(row, "__len__") for row in x)
     single = not nested and np.ndim(x) == 1
     return checks.as_matrix(np.asanyarray(x)[None] if single else x, noun, dim), single
@@ -49,14 +53,33 @@ class Level(NamedTuple):
     nprobe: int | None
 
     @classmethod
-    def of(cls, recall: Any, nprobe: Any, exact: Any) -> "Level":
+    def of(cls, snapshot: Snapshot, recall: Any, nprobe: Any, exact: Any) -> "Level":
         if not isinstance(exact, bool | np.bool_):
             raise TypeError(f"exact must be True or False, not {exact!r}")
         if (recall is not None) + (nprobe is not None) + bool(exact) > 1:
             raise ValueError("give only one of recall, nprobe and exact")
+        if exact and snapshot.generation.settings.kind == "pq":
+            raise ValueError(
+                "kind='pq' keeps no originals, so it has no exact search; nprobe=index.nlist scans all codes"
+            )
         if recall is not None:
             return cls(checks.real_number("recall", recall, above=0, at_most=1), None)
         return cls(1.0 if exact else DEFAULT_RECALL, None if nprobe is None else checks.whole_number("nprobe", nprobe))
+
+    @classmethod
+    def for_k(cls, snapshot: Snapshot, k: int, recall: Any, nprobe: Any, exact: Any, threads: int) -> "Level":
+        """Product codes lose some true neighbours whatever the effort, so the lists must lose that many fewer."""
+        level = cls.of(snapshot, recall, nprobe, exact)
+        if recall is None or not snapshot.generation.quantiser:
+            return level
+        most = reach(snapshot, k, threads)
+        if level.recall > most:
+            highest, size = math.floor(most * 1000) / 1000, snapshot.generation.settings.code_bytes
+            raise ValueError(
+                f"recall={recall} is beyond codes of {size} bytes, which reach {highest} for k={k}; "
+                "ask for that or less, or build with more code_bytes"
+            )
+        return cls(math.ceil(level.recall / most * 200) / 200, None)
 
     def dials(self, snapshot: Snapshot, k: int, threads: int) -> Dials:
         if k > MOST_K:
@@ -147,7 +170,7 @@ def range_search(
 
 def neighbors(snapshot: Snapshot, k: int, level: Level, threads: int, verbose: bool) -> tuple[np.ndarray, Hits]:
     effort = effort_for(snapshot, level.dials(snapshot, k, threads), k + 1)
-    return pairs.neighbors(snapshot, k, lambda rows: run(snapshot, effort, rows, threads), verbose)
+    return pairs.neighbors(snapshot, k, lambda rows: run(snapshot, effort, rows, threads), threads, verbose)
 
 
 def duplicates(
@@ -169,11 +192,14 @@ def _hits(ids: np.ndarray, distances: np.ndarray, single: bool) -> Hits:
 def _is_long_scan(snapshot: Snapshot, effort: Effort, threads: int) -> bool:
     """Whether ranking every row for one query is worth sharing among threads."""
     rows = snapshot.live if effort.among.matches is None else effort.among.count
-    return snapshot.base.coded is None and threads > 1 and rows * snapshot.generation.settings.dim > 1 << 22
+    plain = snapshot.base.coded is None and not snapshot.generation.quantiser
+    return plain and threads > 1 and rows * snapshot.generation.settings.dim > 1 << 22
 
 
 def _tiles_are_faster(snapshot: Snapshot, effort: Effort, queries: int) -> bool:
     """Exact search codes each row once, and then compares some twenty bytes in the time that it takes to read one."""
+    if snapshot.generation.quantiser:
+        return False
     if effort.exhaustive or queries < TILED_FROM:
         return queries >= TILED_FROM
     rows = snapshot.live if effort.among.matches is None else effort.among.count

@@ -10,13 +10,14 @@ from vorodex.index.snapshot import Generation, Snapshot
 from vorodex.index.workspace import FIRST_CAPACITY, new_workspace
 from vorodex.kernels.heap import NO_ITEM
 from vorodex.kernels.probe import Workspace
-from vorodex.kernels.rows import KINDS
-from vorodex.kernels.search import OVERFLOW, STATUS, UNUSABLE, Effort, search
-from vorodex.routing.exact import true_nearest
+from vorodex.kernels.rows import KINDS, Rows
+from vorodex.kernels.search import DONE, OVERFLOW, STATUS, UNUSABLE, Effort, search
+from vorodex.routing.exact import merged, true_nearest
 from vorodex.simd.compiler import Kernel
 from vorodex.threads import spread
 
 PIECE = 128  # queries
+DECODED_VALUES = 1 << 24
 RANGE_ROOM = 1 << 18  # results
 _FLOAT32, _INT64, _SEARCH = np.dtype(np.float32), np.dtype(np.int64), cast(Kernel, search)
 _new, _empty = object.__new__, np.empty
@@ -30,7 +31,8 @@ def _unchecked(shared: Generation) -> bool:
 def _new_workspace(shared: Generation, capacity: int) -> Workspace:
     partition = shared.partition
     dims, groups = (partition.projection.count, partition.groups.count) if partition else (16, 0)
-    return new_workspace(shared.frame, shared.settings.metric == "ip", dims, groups, capacity, _unchecked(shared))
+    by_product, slices = shared.settings.metric == "ip", shared.settings.code_bytes
+    return new_workspace(shared.frame, by_product, dims, groups, slices, capacity, _unchecked(shared))
 
 
 def _take_workspace(shared: Generation) -> Workspace:
@@ -68,9 +70,10 @@ def _call(
         written = done * effort.k if effort.k else int(ends[done - 1]) if done else 0
         if work.counters[STATUS] == UNUSABLE:
             shared.frame.refuse(queries[done], f"query {first + done}")
-        if work.counters[STATUS] != OVERFLOW:
+        if work.counters[STATUS] == DONE:
             break
-        work = _new_workspace(shared, 8 * work.best.capacity)
+        if work.counters[STATUS] == OVERFLOW:
+            work = _new_workspace(shared, 8 * work.best.capacity)
     if not work.best.trace_capacity or _unchecked(shared):
         shared.workspaces.append(work)
     return done
@@ -168,14 +171,30 @@ def exactly(
         among = snapshot.live_rows() if among is None else among[snapshot.is_live(among)]
     frame, real = shared.frame, min(k, max(1, snapshot.count if among is None else len(among)))
     rows = frame.rows(queries) if queries.dtype == np.float64 else frame.narrowed_rows(queries)
-    scores, items = true_nearest(
-        rows, snapshot.parts(among), real, threads, shared.settings.metric == "ip", None, advance
-    )
+    if shared.quantiser:
+        among = np.arange(snapshot.count) if among is None else among
+        scores, items = _among_decoded(snapshot, rows, among, real, threads)
+    else:
+        by_product = shared.settings.metric == "ip"
+        scores, items = true_nearest(rows, snapshot.parts(among), real, threads, by_product, None, advance)
     distances, found = np.full((len(queries), k), np.inf, np.float32), np.full((len(queries), k), -1)
     distances[:, :real] = scores * np.float32(shared.unscale) * np.float32(shared.halve) * np.float32(shared.unscale)
     present = items != NO_ITEM
     found[:, :real][present] = items[present] if among is None else among[items[present]]
     return distances, found
+
+
+def _among_decoded(
+    snapshot: Snapshot, queries: Rows, among: np.ndarray, k: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`true_nearest`, decoding a piece of the rows at a time."""
+    shared, piece = snapshot.generation, max(k, DECODED_VALUES // queries.width)
+    best = [(np.full((queries.count, k), np.inf, np.float32), np.full((queries.count, k), NO_ITEM))]
+    for start in range(0, len(among), piece):
+        rows = shared.frame.narrowed_rows(snapshot.vectors(among[start : start + piece], threads))
+        scores, items = true_nearest(queries, [rows], min(k, rows.count), threads, shared.settings.metric == "ip")
+        best = [merged([*best, (scores, start + items)], k)]
+    return best[0]
 
 
 def _expect(snapshot: Snapshot, queries: int) -> None:

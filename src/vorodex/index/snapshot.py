@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from vorodex.cluster.budget import is_mapped, machine_memory
 from vorodex.index import lists
 from vorodex.index.base import Base, Fitted
 from vorodex.index.ids import Directory
+from vorodex.index.means import Room
 from vorodex.index.partition import Partition
 from vorodex.index.parts import as_part
+from vorodex.index.quantiser import Quantiser
 from vorodex.index.settings import Settings
 from vorodex.index.tail import TailLists, TailRows
 from vorodex.index.verification import Verifier
@@ -19,6 +22,7 @@ from vorodex.kernels.rerank import Store
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.search import Effort, Searchable
 from vorodex.rows.frame import Frame, picked
+from vorodex.threads import spread
 
 if TYPE_CHECKING:
     from vorodex.index.attributes import Attributes
@@ -36,16 +40,18 @@ class Generation:
         base: Base,
         partition: Partition | None,
         fitted: Fitted,
+        quantiser: Quantiser | None,
         given: np.ndarray | None,
         verifier: Verifier | None = None,
     ) -> None:
         self.settings, self.frame, self.base, self.partition = settings, frame, base, partition
-        self.fitted, self.given, self.verifier = fitted, given, verifier
+        self.fitted, self.quantiser, self.given, self.verifier = fitted, quantiser, given, verifier
         self.removals = np.zeros(len(base.ids), np.int32)  # takes memory only where it is written
         self.last_removal = 0, np.empty(0, np.int64)  # its version and its rows
         self.part = as_part(frame, base.originals, base.coded, base.ids, self.removals)
         self.lists = None if base.blocks is None or base.starts is None else lists.as_lists(base.blocks, base.starts)
         self.token = object()  # stands for this in caches, without keeping it alive
+        self.outsized = is_mapped(base.originals) and base.originals.nbytes > machine_memory() / 2
         self.shifted = bool(frame.origin.any())
         # The shapes of one float32 query that kernels can read as it is.
         self.query_shape = None if self.shifted else (settings.dim,)
@@ -57,12 +63,9 @@ class Generation:
         self.halve = 1.0 if settings.metric == "l2" else 0.5
         self.unscale = 1.0 if frame.unit else 1 / frame.scale
 
-    def sample(self) -> Rows:
-        """Some rows of the base, evenly spread."""
-        rows = np.arange(0, len(self.removals), -(-len(self.removals) // 512))
-        if self.verifier:
-            self.verifier.check("originals", rows)
-        return picked(self.part.originals, rows)
+    def hashes(self, stored: np.ndarray, threads: int) -> np.ndarray:
+        """Of rows, or records, as they are stored."""
+        return (Frame.plain(stored.shape[1]) if self.quantiser else self.frame.without_origin()).survey(stored, threads)
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,11 @@ class Snapshot:
         return max(self.tail_error - max(self.listed - self.split, 0), 0)
 
     @property
+    def drift(self) -> float:
+        """How much the rows' mean squared distance from their centroids has grown since training, as a share."""
+        return (self.generation.fitted.drift * self.split + self.excess_error) / max(self.count, 1)
+
+    @property
     def wear(self) -> int:
         """The rows added and removed since the build; one that lies far from its centroid counts for more."""
         return self.count - self.split + self.removed + int(DRIFT_WEAR * self.excess_error)
@@ -136,6 +144,8 @@ class Snapshot:
             version=self.version,
             crowds=self.crowds,
             crowd_count=len(self.crowds),
+            outsized=shared.outsized,
+            decoder=shared.quantiser and shared.quantiser.decoder,
         )
         return Searchable(
             rows=Level(lists=self.tail_lists.lists if self.tail_lists else shared.lists, store=store),
@@ -153,6 +163,7 @@ class Snapshot:
     def nbytes(self) -> int:
         shared, used = self.generation, self.count - self.split
         arrays = [*self.base, *(shared.partition.learnt if shared.partition else ())]
+        arrays += [*shared.quantiser.books, shared.quantiser.retired] if shared.quantiser else []
         arrays += [None if array is None else array[:used] for array in self.tail.arrays()]
         if self.tail_lists:
             arrays += [self.tail_lists.blocks, self.tail_lists.next, self.tail_lists.first, self.tail_lists.ends]
@@ -183,6 +194,30 @@ class Snapshot:
         if in_base:
             taken[early] = base[rows[early]]
         return taken
+
+    def vectors(self, rows: np.ndarray, threads: int = 1) -> np.ndarray:
+        """The originals of these rows or, for product codes, their decoded rows."""
+        stored, quantiser = self.take("originals", rows), self.generation.quantiser
+        return quantiser.decode(stored, threads) if quantiser else stored
+
+    def gathered(self, rows: np.ndarray, threads: int, room: Room) -> np.ndarray:
+        """`take("originals", rows)`, for very many."""
+        base = self.whole("originals")
+        out = room.zeros((len(rows), base.shape[1]), base.dtype)
+
+        def work(start: int, stop: int) -> None:
+            out[start:stop] = self.take("originals", rows[start:stop])
+
+        spread(work, len(rows), 1 + (1 << 19) // (base.shape[1] * base.itemsize), threads)
+        return out
+
+    def hashes(self, threads: int) -> np.ndarray:
+        parts = self.whole("originals"), self.tail.originals[: self.count - self.split]
+        return np.concatenate([self.generation.hashes(part, threads) for part in parts])
+
+    def sample(self) -> Rows:
+        """Some rows of the base, evenly spread."""
+        return self.generation.frame.narrowed_rows(self.vectors(np.arange(0, self.split, -(-self.split // 512))))
 
     def is_live(self, rows: np.ndarray) -> np.ndarray:
         removals = self.take("removals", rows)

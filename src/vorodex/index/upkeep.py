@@ -1,4 +1,4 @@
-"""When an index calibrates again, and when it builds its lists anew.
+"""When an index calibrates again, when it folds its changes into the base, and when it trains anew.
 
 Each cause takes changes in proportion to the index, so a change's amortised cost does not grow with it.
 """
@@ -7,27 +7,32 @@ import numpy as np
 
 from vorodex.index import changes
 from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, dials_for_recall
+from vorodex.index.folding import folded
+from vorodex.index.means import Means
 from vorodex.index.snapshot import Calibration, Snapshot
 
 MOST_REMOVED = 1 / 3  # of the stored rows
 SMALL = 8192  # rows; up to here an index may double between builds, whose fixed cost then dominates
 REVIEW_AFTER = 1 / 8  # wear, as a share of the rows
 LEAST_ADDED = 1 / 16  # as a share of the base: fewer rows cannot bring on a build, however far they lie
+MOST_GROWTH = 2.0  # or shrinking, since training
 MOST_DRIFT = 0.1
 MOST_CROWDING = 2.0
 FEW = 64  # rows
 
 
-def settled(snapshot: Snapshot, threads: int, verbose: bool) -> Snapshot:
-    """After a change: list the new rows, and build or calibrate again if the rows have changed enough."""
-    shared = snapshot.generation
-    if not _outgrown(snapshot):
-        snapshot = changes.with_lists(snapshot, threads, verbose)
-        if snapshot.wear - snapshot.calibration.wear <= REVIEW_AFTER * snapshot.live:
+def settled(snapshot: Snapshot, means: Means) -> Snapshot:
+    """After a change: list the new rows; and if the rows have changed enough, calibrate, fold or train again."""
+    shared, outgrown = snapshot.generation, _outgrown(snapshot)
+    if not (outgrown and _wants_training(snapshot)):
+        snapshot = changes.with_lists(snapshot, means, 1 if outgrown else changes.UNLISTED)
+        if not outgrown and snapshot.wear - snapshot.calibration.wear <= REVIEW_AFTER * snapshot.live:
             return snapshot
-        if not _drifted(snapshot):
+        if not outgrown and not _decayed(snapshot):
             return snapshot.but(calibration=Calibration(snapshot.wear))
-    return calibrated(changes.rebuilt(snapshot, shared.settings, shared.given, threads, verbose), threads)
+        if not _wants_training(snapshot):
+            return calibrated(folded(changes.with_lists(snapshot, means, 1), means), means.threads)
+    return calibrated(changes.rebuilt(snapshot, shared.settings, shared.given, means), means.threads)
 
 
 def calibrated(snapshot: Snapshot, threads: int) -> Snapshot:
@@ -45,20 +50,32 @@ def _outgrown(snapshot: Snapshot) -> bool:
     return snapshot.count - split > max(changes.MOST_ADDED * split, min(split, SMALL))
 
 
-def _drifted(snapshot: Snapshot) -> bool:
+def _decayed(snapshot: Snapshot) -> bool:
     shared, added = snapshot.generation, snapshot.count - snapshot.split
     if not shared.partition or shared.given is not None or added < max(LEAST_ADDED * snapshot.split, FEW):
         return False
-    return drift(snapshot) > MOST_DRIFT or crowding(snapshot) > MOST_CROWDING
+    return (
+        snapshot.drift - bool(shared.quantiser) * shared.fitted.drift > MOST_DRIFT or crowding(snapshot) > MOST_CROWDING
+    )
 
 
-def drift(snapshot: Snapshot) -> float:
-    """How much the rows' mean squared distance from their centroids has grown since training, as a share."""
-    return snapshot.excess_error / max(snapshot.count, 1)
+def _wants_training(snapshot: Snapshot) -> bool:
+    """Whether splitting and merging lists would not do. Product codes cannot be trained without the rows."""
+    shared, live = snapshot.generation, snapshot.live
+    if shared.quantiser:
+        return not live
+    if not shared.partition or live < 2 * SMALL or shared.settings.quantises(live):
+        return True
+    if not shared.fitted.trained / MOST_GROWTH < live < shared.fitted.trained * MOST_GROWTH:
+        return True
+    fixed_count = shared.given is None and bool(shared.settings.nlist)  # so no list can be split
+    return (shared.given is None and snapshot.drift > MOST_DRIFT) or (
+        fixed_count and crowding(snapshot) > MOST_CROWDING
+    )
 
 
 def crowding(snapshot: Snapshot) -> float:
-    """How many times more uneven the lists are than at training. Rows may pile up near a centroid without drift."""
+    """How many times more uneven the lists are than in the base. Rows may pile up near a centroid without drift."""
 
     def unevenness(sizes: np.ndarray) -> float:  # the share of all rows that a row has in its own list
         return float(np.square(sizes / max(sizes.sum(), 1)).sum())

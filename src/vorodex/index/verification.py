@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from vorodex.kernels.rerank import READ_CODED, READ_LIST, READ_ORIGINAL
+from vorodex.kernels.rerank import READ_CODED, READ_ID, READ_LIST, READ_ORIGINAL
 from vorodex.storage import Commit
 
-LAZY = ("originals", "coded", "ids", "blocks")
-# Checking one query's reads takes about as long as checking this many bytes in bulk.
-BYTES_PER_QUERY = 1 << 20
+LAZY = ("blocks", "ids", "coded", "originals")
+BYTES_PER_QUERY = 1 << 18  # about as long as checking what the query itself has read
+HEAD_START = 1 << 24
 
 
 class Verifier:
     def __init__(self, commit: Commit) -> None:
         self._commit = commit
         self._names = [name for name in LAZY if name in commit.arrays]
-        self._patience = sum(commit.arrays[name].nbytes for name in self._names) // BYTES_PER_QUERY - 16
+        self._swept, self._head_start = dict.fromkeys(self._names, 0), HEAD_START
         self.done = False
 
     def check(self, name: str, rows: np.ndarray | None = None) -> None:
@@ -27,9 +27,15 @@ class Verifier:
         self.done = True
 
     def expect(self, queries: int) -> None:
-        """Once checking piecemeal has cost as much as checking everything would, check everything."""
-        self._patience -= queries
-        if self._patience < 0:
+        """Each query also checks a little of the rest, in order. So none waits long, and in the end all run freely."""
+        allowed, self._head_start = queries * BYTES_PER_QUERY + self._head_start, 0
+        for name in self._names:
+            array, start = self._commit.arrays[name], self._swept[name]
+            if allowed > 0 and start < len(array):
+                stop = min(start + 1 + allowed // array.strides[0], len(array))
+                self._commit.verify(name, slice(start, stop))
+                self._swept[name], allowed = stop, allowed - (stop - start) * array.strides[0]
+        if allowed > 0:
             self.check_all()
 
     def check_trace(self, trace: np.ndarray) -> None:
@@ -40,9 +46,8 @@ class Verifier:
             return
         numbers, kinds = np.divmod(trace[1 : count + 1], 4)
         in_base = numbers < len(self._commit.arrays["originals"])
-        self.check("coded", numbers[in_base & (kinds == READ_CODED)])
-        for name in ("originals", "ids"):
-            self.check(name, numbers[in_base & (kinds == READ_ORIGINAL)])
+        for name, kind in ("coded", READ_CODED), ("originals", READ_ORIGINAL), ("ids", READ_ID):
+            self.check(name, numbers[in_base & (kinds == kind)])
         if len(probed := numbers[kinds == READ_LIST]):
             starts = self._commit.arrays["starts"]
             sizes = starts[probed + 1] - starts[probed]

@@ -4,6 +4,7 @@ import numpy as np
 
 from vorodex.kernels.floats import padded
 from vorodex.kernels.probe import PIECE_BLOCKS, RECENT, Workspace
+from vorodex.kernels.quantised import CODEWORDS
 from vorodex.kernels.rerank import Best, Query
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Visit
@@ -11,11 +12,13 @@ from vorodex.rows.frame import Frame
 from vorodex.simd.memory import aligned
 
 FIRST_CAPACITY = 1024
-TRACE_CAPACITY = 1 << 16
+TRACE_CAPACITY = 1 << 20
 _IN_PYTHON = aligned(8, np.int64)
 
 
-def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capacity: int, traced: bool) -> Workspace:
+def new_workspace(
+    frame: Frame, by_product: bool, dims: int, groups: int, slices: int, capacity: int, traced: bool
+) -> Workspace:
     """For an index with `dims` projected dimensions. `capacity` bounds the lists or rows in the running at once."""
     dim, entries = len(frame.origin), max(16 * PIECE_BLOCKS, groups) + 32
     width, probes = padded(dim), max(capacity, groups) + 32
@@ -31,6 +34,7 @@ def new_workspace(frame: Frame, by_product: bool, dims: int, groups: int, capaci
             codes=aligned(padded(dim, LINE), np.int8),
             header=np.zeros(3, np.float32),
             row=row,
+            tables=aligned((slices, CODEWORDS), np.float32),
         ),
         best=Best(
             lows=aligned(capacity + 32, np.float32),

@@ -7,12 +7,15 @@ import numpy as np
 from vorodex.index import changes, lists, upkeep
 from vorodex.index.base import TRIAL_ROWS
 from vorodex.index.ids import as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
+from vorodex.index.means import Means
 from vorodex.index.parts import compacted, narrowed
+from vorodex.index.quantiser import anchors_of
 from vorodex.index.querying import as_queries, one_or_many
 from vorodex.index.settings import LISTS_FROM, STORED_TYPES, Settings
 from vorodex.index.snapshot import Calibration, Snapshot
+from vorodex.kernels.quantised import RECORD_HEADER
 from vorodex.rows.checks import MAX_ROWS
-from vorodex.rows.frame import Frame
+from vorodex.rows.frame import SAMPLE, Frame
 
 LEAST_SCALE = 2.0**-50
 LEAST_TUNING = 20  # queries
@@ -27,11 +30,11 @@ def empty(settings: Settings, given: np.ndarray | None) -> Snapshot:
     )
     if given is not None:
         Frame.around(given, settings.metric).survey(given, 1, "centroid")
-    return changes.built(nothing, _NO_ROWS, _NO_ROWS, None, frame, settings, given, 0, 1, False)
+    return changes.built(nothing, _NO_ROWS, _NO_ROWS, None, frame, settings, given, 0, Means())
 
 
 def stored(
-    old: Snapshot, x: Any, given_ids: Any, attributes: Any, replacing: bool, threads: int, verbose: bool
+    old: Snapshot, x: Any, given_ids: Any, attributes: Any, replacing: bool, means: Means
 ) -> tuple[Snapshot, np.ndarray]:
     """The index after `add` or, if `replacing`, `upsert`; and the rows' ids."""
     x = one_or_many(x, "rows", old.generation.settings.dim)[0]
@@ -39,8 +42,9 @@ def stored(
     if not len(x):
         return old, ids
     if not old.live:
-        return upkeep.calibrated(_started(old, x, ids, table, threads, verbose), threads), ids
-    old, kept, hashes = _with_type_for(old, x, threads, verbose)
+        attributes = _attributes_after(old.attributes, 0, table, len(x))
+        return _started(old, x, ids, attributes, old.generation.settings, old.generation.given, means), ids
+    old, kept, hashes = _with_type_for(old, x, means)
     stale = _NO_ROWS
     if given_ids is not None:
         earlier = old.generation.directory.rows(ids, old)
@@ -49,10 +53,11 @@ def stored(
             raise ValueError(f"id {ids[earlier >= 0].tolist()[0]!r} is already in the index; upsert replaces rows")
         if len(stale) and old.attributes:
             table = old.attributes.updated(earlier, table)
-    return without(_appended(old, kept, hashes, ids, table, threads), stale, threads, verbose), ids
+    kept = changes.as_records(old, kept, means.threads)
+    return without(_appended(old, kept, hashes, ids, table, means.threads), stale, means), ids
 
 
-def updated(old: Snapshot, ids: Any, attributes: Any, threads: int, verbose: bool) -> Snapshot:
+def updated(old: Snapshot, ids: Any, attributes: Any, means: Means) -> Snapshot:
     """The rows are stored again with their new attributes, so that running searches keep the old ones."""
     refuse_repeats(ids := as_ids(ids))
     rows, table = stored_rows(old, ids), _table_for({} if attributes is None else attributes, len(ids))
@@ -60,12 +65,46 @@ def updated(old: Snapshot, ids: Any, attributes: Any, threads: int, verbose: boo
         return old
     table = old.attributes.updated(rows, table) if old.attributes else table
     kept = old.take("originals", rows)
-    hashes = old.generation.frame.without_origin().survey(kept, threads)
-    return without(_appended(old, kept, hashes, ids, table, threads), rows, threads, verbose)
+    hashes = old.generation.hashes(kept, means.threads)
+    return without(_appended(old, kept, hashes, ids, table, means.threads), rows, means)
 
 
-def without(old: Snapshot, rows: np.ndarray, threads: int, verbose: bool) -> Snapshot:
-    return upkeep.settled(changes.without_rows(old, rows), threads, verbose)
+def without(old: Snapshot, rows: np.ndarray, means: Means) -> Snapshot:
+    return upkeep.settled(changes.without_rows(old, rows), means)
+
+
+def retrained(old: Snapshot, x: Any, given_ids: Any, means: Means) -> Snapshot:
+    settings, rows = old.generation.settings._replace(nlist=None), old.live_rows()
+    if settings.kind != "pq" and (x is not None or given_ids is not None):
+        raise ValueError(f"kind={settings.kind!r} keeps its rows, so retrain takes none")
+    if settings.kind != "pq" or (x is None and not old.live):
+        return upkeep.calibrated(changes.rebuilt(old, settings, None, means), means.threads)
+    if x is None:
+        raise ValueError("kind='pq' keeps no originals, so retrain needs them again: retrain(x, ids=...)")
+    x = one_or_many(x, "rows", settings.dim)[0]
+    if len(x) != old.live:
+        raise ValueError(f"retrain needs all {old.live:,} rows of the index, and no others; got {len(x):,}")
+    ids = np.sort(old.take("ids", rows)) if given_ids is None else ids_for(given_ids, len(x), old)
+    rows = stored_rows(old, ids)
+    old.generation.frame.survey(x, means.threads)
+    _refuse_other_rows(old, x, ids, rows, means.threads)
+    return _started(old, x, ids, old.attributes and old.attributes.reordered(rows), settings, None, means)
+
+
+def _refuse_other_rows(old: Snapshot, x: np.ndarray, ids: np.ndarray, rows: np.ndarray, threads: int) -> None:
+    """Rows in the wrong order would silently swap their ids, so some are coded again and compared."""
+    some, shared = np.arange(0, len(x), -(-len(x) // TRIAL_ROWS)), old.generation
+    stored = old.take("originals", rows[some])
+    if shared.quantiser:
+        again = shared.quantiser.encode(shared.frame.rows(x[some]), anchors_of(stored), threads)
+        changed = (again != stored)[:, RECORD_HEADER:].mean(axis=1) > 0.5
+        decode = shared.quantiser.decode  # a row on its anchor has no direction to code
+        changed &= ~np.isclose(decode(again, threads), decode(stored, threads)).all(axis=1)
+    else:
+        changed = ((x[some] - shared.frame.origin).astype(np.float32) != stored).any(axis=1)
+    if changed.mean() > 0.01:  # a few may fall otherwise on another CPU
+        row = some[changed][0]
+        raise ValueError(f"row {row} is not the one stored as id {ids[row : row + 1].tolist()[0]!r}: are ids= right?")
 
 
 def tuned(old: Snapshot, queries: Any, threads: int) -> Snapshot:
@@ -106,59 +145,63 @@ def _misfit(dtype: np.dtype[Any]) -> ValueError:
     return ValueError(f"some values of these rows do not fit dtype={dtype.name!r}; use dtype='float32'")
 
 
-def _started(old: Snapshot, x: np.ndarray, ids: np.ndarray, table: Any, threads: int, verbose: bool) -> Snapshot:
-    """An index of these rows alone. Of `old`, which has no live rows, it keeps what outlasts them."""
-    settings, given = old.generation.settings, old.generation.given
+def _started(
+    old: Snapshot,
+    x: np.ndarray,
+    ids: np.ndarray,
+    attributes: Any,
+    settings: Settings,
+    given: np.ndarray | None,
+    means: Means,
+) -> Snapshot:
+    """An index of these rows alone. Of `old`, it keeps what outlasts its rows."""
     frame = Frame.around(x, settings.metric)
     if settings.dtype not in (None, "float32") and frame.origin.any():
-        frame = Frame.around(x.astype(np.float32), settings.metric)
-    hashes = frame.survey(x, threads)
+        frame = Frame.around(x[:: -(-len(x) // SAMPLE)].astype(np.float32), settings.metric)
+    hashes = frame.survey(x, means.threads)
     _refuse_blurring(frame, x)
     if frame.scale < LEAST_SCALE:
         raise ValueError(f"the rows' lengths are about {1 / frame.scale:.0e}, and the limit is {1 / LEAST_SCALE:.0e}")
     dtype = np.dtype(settings.dtype or (x.dtype if x.dtype.name in STORED_TYPES else np.float32))
-    kept = narrowed(x, frame, dtype, rounding=True)
+    room = means.room(settings, len(x), x.shape[1] * dtype.itemsize)
+    kept = narrowed(x, frame, dtype, True, room)
     if kept is None:
         raise _misfit(dtype)
     if not settings.dtype and dtype == np.float32 and len(x) >= LISTS_FROM and not frame.origin.any():
-        kept = compacted(kept)
+        kept = kept if settings.quantises(len(x)) else compacted(kept, room)
     settings = settings._replace(compacted=kept.dtype != dtype)
     if given is not None:
-        frame.survey(given, threads, "centroid")
-    attributes = _attributes_after(old.attributes, 0, table, len(x))
+        frame.survey(given, means.threads, "centroid")
     next_id = next_id_after(ids, old.next_id)
-    new = changes.built(kept, hashes, ids, attributes, frame, settings, given, next_id, threads, verbose)
-    return changes.with_tuning_of(old, new)
+    new = changes.built(kept, hashes, ids, attributes, frame, settings, given, next_id, means)
+    return upkeep.calibrated(changes.with_tuning_of(old, new), means.threads)
 
 
-def _with_type_for(
-    old: Snapshot, x: np.ndarray, threads: int, verbose: bool
-) -> tuple[Snapshot, np.ndarray, np.ndarray]:
+def _with_type_for(old: Snapshot, x: np.ndarray, means: Means) -> tuple[Snapshot, np.ndarray, np.ndarray]:
     """An index that can hold the rows without loss, the rows as it stores them, and their hashes."""
-    shared, dtype = old.generation, old.base.originals.dtype
-    settings, hashes = shared.settings, shared.frame.survey(x, threads)
+    shared = old.generation
+    dtype = np.dtype(np.float32) if shared.quantiser else old.base.originals.dtype
+    settings, hashes = shared.settings, shared.frame.survey(x, means.threads)
     if (
         old.live < UNSETTLED_ORIGIN
         and x.dtype == np.float64
         and settings.dtype in (None, "float32")
-        and not shared.shifted
+        and not (shared.shifted or shared.quantiser)
     ):
         origin = Frame.around(x, settings.metric).origin
         if (
             origin.any()
             and (np.abs(old.take("originals", old.live_rows()) - origin) <= np.abs(origin) / 2)[:, origin != 0].all()
         ):
-            return _with_type_for(
-                changes.rebuilt(old, settings, shared.given, threads, verbose, origin), x, threads, verbose
-            )
+            return _with_type_for(changes.rebuilt(old, settings, shared.given, means, origin), x, means)
     _refuse_blurring(shared.frame, x)
     kept = narrowed(x, shared.frame, dtype, rounding=bool(settings.dtype))
     if kept is not None:
         return old, kept, hashes
     if settings.dtype:
         raise _misfit(dtype)
-    wider = changes.rebuilt(old, settings, shared.given, threads, verbose, np.zeros(settings.dim))
-    return _with_type_for(wider, x, threads, verbose)
+    wider = changes.rebuilt(old, settings, shared.given, means, np.zeros(settings.dim))
+    return _with_type_for(wider, x, means)
 
 
 def _appended(
@@ -167,7 +210,7 @@ def _appended(
     if old.count + len(kept) > MAX_ROWS:
         raise ValueError(f"an index holds at most {MAX_ROWS:,} rows")
     ranges = old.crowds
-    if crowds := lists.find_crowds(kept, hashes):
+    if crowds := lists.find_crowds(kept.__getitem__, hashes):
         order, added = lists.arrange(np.zeros(len(kept)), crowds)
         kept, ids, ranges = kept[order], ids[order], np.concatenate([ranges, added + old.count])
         table = table.take(order) if table is not None and table.num_columns else table

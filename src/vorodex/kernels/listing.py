@@ -97,7 +97,7 @@ def place_entries(numbers: Ints, count: int, lists: Lists, ends: Longs, used: Lo
 def write_entries(
     rows: Rows, start: int, stop: int, names: Ints, numbers: Ints, spill: int, places: Longs, book: Codebook, words: int
 ) -> None:
-    """Write the entries of rows[start:stop], under their `names`, in the places found for them."""
+    """Write the entries of rows[start:stop], under their `names`, in the `places`, which begin with theirs."""
     width, dims = rows.width, words * LANES
     row, residual, codes = scratch(width, f32), scratch(width, f32), scratch(width, i8)
     projected, part, header = scratch(dims + 1, f32), scratch(dims + 1, f32), scratch(3, f32)
@@ -107,7 +107,7 @@ def write_entries(
             prefetch_row(rows, min(i + 1, stop - 1))
             read_row(rows, i, row)
         for turn in range(spill):
-            number, place = numbers[i * spill + turn], places[i * spill + turn]
+            number, place = numbers[i * spill + turn], places[(i - start) * spill + turn]
             if number < 0:
                 continue
             lane = view(bytes_at(place // LANES), i32) + place % LANES

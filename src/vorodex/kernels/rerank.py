@@ -3,17 +3,18 @@
 import numpy as np
 
 from vorodex.kernels.floats import INFINITY, LONGEST, SHORTEST, f32
+from vorodex.kernels.quantised import Decoder, anchor_of, record_score
 from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
 from vorodex.kernels.select import cut
 from vorodex.simd.compiler import inline, routine
-from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, view
+from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, request, view
 from vorodex.simd.vector import LANES, append, bits, dot4, fma, lane_numbers, load, splat, total
 
 AHEAD_BYTES = 6144
 STREAM_AHEAD = 1024  # floats
 MOST_TIES = 256
 VAGUE = f32(0.05)  # an error bar above this share of a distance is not worth keeping
-READ_CODED, READ_ORIGINAL, READ_LIST = range(3)
+READ_CODED, READ_ORIGINAL, READ_ID, READ_LIST = range(4)
 
 
 class Part(Struct):
@@ -34,6 +35,8 @@ class Store(Struct):
     version: int  # later removals have not happened yet; 0 if none has
     crowds: Ints  # (start, stop) of each long run of equal rows, in order. Lists hold only ~start
     crowd_count: int
+    outsized: int  # whether the base is too large to stay in memory
+    decoder: Decoder  # if given, the originals are records of product codes
 
 
 class Query(Struct):
@@ -46,6 +49,9 @@ class Query(Struct):
     length: float
     confidence: float  # the largest cosine expected between a rounding error and any one direction
     row: Floats  # room for one
+    tables: Floats  # its products with the codewords of a decoder
+    anchor: int  # the last that was met, and its score: a list's rows mostly share one
+    anchor_score: float
 
 
 class Best(Struct):
@@ -87,10 +93,31 @@ def removed(store: Store, row: int) -> bool:
     return store.version != 0 and 0 < part_of(store, row).removals[place_of(store, row)] <= store.version
 
 
+@routine
+def _request_rows(store: Store, stored: Rows, rows: Ints, count: int, named: bool) -> None:
+    """Ask the disk for all of these rows of the base at once, rather than wait for each in turn."""
+    first = 0
+    for i in range(1, count + 1):
+        if i == count or rows[i] != rows[i - 1] + 1:
+            if rows[first] < store.split:
+                run = min(i - first, store.split - rows[first])
+                request(address(stored, rows[first]), run * stored.stride)
+                if named and given(store.base.ids):
+                    request(store.base.ids + rows[first], 8 * run)
+            first = i
+
+
 @inline
 def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
     log_read(best, row, READ_ORIGINAL)
     part = part_of(store, row)
+    if given(store.decoder):
+        decoder, record = store.decoder, address(part.originals, place_of(store, row))
+        if anchor_of(record) != query.anchor:
+            query.anchor, by_product = anchor_of(record), query.by_product != 0 or decoder.unit != 0
+            anchor = min(max(query.anchor, 0), decoder.anchors.count - 1)  # damage is found only afterwards
+            query.anchor_score = score_row(query.values, decoder.anchors, anchor, by_product, query.row)
+        return record_score(decoder, record, query.tables, query.anchor_score)
     found = score_row(query.values, part.originals, place_of(store, row), query.by_product != 0, query.row)
     return found + part.biases[row] * query.length if given(part.biases) else found
 
@@ -147,6 +174,8 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
     lead = min(AHEAD_BYTES // (store.base.coded if coded else store.base.originals).stride + 1, count)
     crowded = min(2 * best.size + int(min(3 * best.wanted, f32(1e6))) + 48, best.capacity)
     best.scored += count
+    if best.trace_capacity or store.outsized:
+        _request_rows(store, store.base.coded if coded else store.base.originals, rows, count, False)
     for i in range(count if lead < count < 6 * lead else 0):  # starts all page walks at once
         part = part_of(store, rows[i])
         prefetch(address(part.coded if coded else part.originals, place_of(store, rows[i])), 0)
@@ -201,6 +230,8 @@ def rerank(store: Store, rows: Ints, count: int, query: Query, best: Best) -> No
 @routine
 def settle(store: Store, query: Query, best: Best) -> None:
     """Give the candidates their exact scores."""
+    if best.trace_capacity or store.outsized:
+        _request_rows(store, store.base.originals, best.rows, best.size, True)
     for i in range(best.size):  # the first lines start all page walks at once; the CPU follows on by itself
         part, place = part_of(store, best.rows[i]), place_of(store, best.rows[i])
         prefetch(address(part.originals, place), 0)

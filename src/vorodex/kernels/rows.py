@@ -19,6 +19,7 @@ from vorodex.simd.vector import (
     to_floats,
     to_ints,
     total,
+    where,
 )
 
 FLOAT32, FLOAT16, UINT8, INT8, FLOAT64, CODED = range(6)
@@ -83,6 +84,12 @@ def _values(rows: Rows, source: Bytes, kind: int, at: int, count: int) -> FloatV
 @routine
 def read_row(rows: Rows, i: int, out: Floats) -> None:
     source, kind, dim, scale = address(rows, i), rows.kind, rows.lifted if rows.lifted else rows.dim, rows.scale
+    if kind == CODED:
+        step = view(source, f32)[STEP]
+        for j in range(0, dim, LANES):
+            values = where(lane_numbers() < dim - j, (load_numbers(source + HEADER, j, dim - j) - 128) * step, 0)
+            store(out, j, values + load(rows.centre, j) if given(rows.centre) else values)
+        return
     for j in range(0, dim, LANES):
         store(out, j, _values(rows, source, kind, j, dim - j) * scale)
     if rows.lifted:
@@ -127,17 +134,9 @@ def usable(rows: Rows, norm: float) -> bool:
 
 @routine
 def read_centred(rows: Rows, i: int, out: Floats) -> None:
-    if rows.kind == CODED:
-        source = address(rows, i)
-        step = view(source, f32)[STEP]
-        for j in range(0, rows.dim, LANES):
-            store(out, j, (load_numbers(source + HEADER, j, LANES) - 128) * step)
-        for j in range(rows.dim, rows.width):
-            out[j] = 0
-    else:
-        read_row(rows, i, out)
-        if given(rows.centre):
-            add_scaled(out, out, f32(-1), rows.centre, rows.dim)
+    read_row(rows, i, out)
+    if given(rows.centre):
+        add_scaled(out, out, f32(-1), rows.centre, rows.dim)
 
 
 @routine

@@ -7,7 +7,8 @@ import numpy as np
 
 from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, f32, inner
 from vorodex.kernels.probe import PIECE_BLOCKS, Level, Workspace, begin, eligible, search_lists
-from vorodex.kernels.rerank import part_of, place_of, rerank, settle
+from vorodex.kernels.quantised import fill_tables
+from vorodex.kernels.rerank import READ_ID, log_read, part_of, place_of, rerank, settle
 from vorodex.kernels.rows import (
     ERROR,
     NORM,
@@ -28,7 +29,7 @@ from vorodex.simd.vector import LANES, count, load, splat, store
 MOST_BOOST = f32(1e5)  # past this much more effort for want of rows, every row is ranked
 REMOTE_BOOST = f32(16)  # enough for queries of another kind; only those far beyond all rows get more
 MOST_SPINS = 1000  # a few microseconds
-DONE, UNUSABLE, OVERFLOW = range(3)
+DONE, UNUSABLE, OVERFLOW, LONG_TRACE = range(4)
 STATUS, SCANNED, RANKED, PROBED = range(4)
 
 
@@ -91,7 +92,9 @@ def _route(index: Searchable, work: Workspace, effort: Effort, boost: float, blu
     trace_capacity, best.trace_capacity = best.trace_capacity, 0  # the router is small, and is verified whole
     begin(work, effort.probes * boost, leeway, INFINITY, effort.among.lists, f32(1))
     search_lists(index.centroids, work, probes, effort.route_margin, blur)
-    if index.rows.lists.words == 0:  # flat lists promise the very nearest centroids
+    if index.rows.lists.words == 0 and not given(
+        index.rows.store.decoder
+    ):  # flat lists promise the very nearest centroids
         settle(index.centroids.store, query, best)
     best.trace_capacity = trace_capacity
     for i in range(best.size):
@@ -121,6 +124,9 @@ def _find(index: Searchable, work: Workspace, effort: Effort) -> None:
     query.total = quantise(query.row, query.width, SIGNED_LIMIT, 0, query.codes, query.header)
     query.length, query.confidence = np.sqrt(query.header[NORM]), effort.confidence
     among, unlisted, work.copies = effort.among, 0, effort.copies
+    if given(stored.decoder):
+        fill_tables(stored.decoder, query.values, query.tables)
+        query.anchor = 1 << 32
     if index.listed and not effort.exhaustive:
         header, boost, widened = work.projected_header, f32(1), False
         multiply(index.projection, query.codes, query.total, query.header[STEP], work.projected)
@@ -181,6 +187,7 @@ def _write_sorted(index: Searchable, work: Workspace, effort: Effort, size: int,
             others = load(best.highs, j)
             rank += count((others < own) | ((others == own) & (load(best.rows, j) < row)))
         if rank < size:
+            log_read(best, row, READ_ID)
             scores[rank] = own * index.unscale * index.halve * index.unscale
             ids[rank] = part_of(stored, row).ids[place_of(stored, row)] if effort.named else row
     for i in range(best.size, size):
@@ -209,6 +216,9 @@ def search(
     rows.data, rows.kind, rows.stride, best.overflowed = queries, kind, stride, 0
     exchange(work.in_python, 0)
     for i in range(size):
+        if best.trace_capacity and 4 * best.trace[0] > best.trace_capacity:
+            work.counters[STATUS] = LONG_TRACE
+            return i
         read_row(rows, i, query.values)
         if not usable(rows, inner(query.values, query.values, query.width)):
             work.counters[STATUS] = UNUSABLE

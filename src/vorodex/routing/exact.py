@@ -70,12 +70,17 @@ def true_nearest(
                 spread(partial(through_slab, rows, slab, first, first_item), queries.count, piece, threads)
         first_item += rows.count
     if len(heaps) > 1:
-        scores, items = (np.hstack(side) for side in zip(*heaps, strict=True))
-        order = np.lexsort((items, scores))[:, :k]
-        return np.take_along_axis(scores, order, 1), np.take_along_axis(items, order, 1)
+        return merged(heaps, k)
     if k > 1:
         sort_heaps(scores, items, len(scores), k)
     return scores, items
+
+
+def merged(results: Sequence[tuple[np.ndarray, np.ndarray]], k: int) -> tuple[np.ndarray, np.ndarray]:
+    """The k lowest of several scores and items for the same queries."""
+    scores, items = (np.hstack(side) for side in zip(*results, strict=True))
+    order = np.lexsort((items, scores))[:, :k]
+    return np.take_along_axis(scores, order, 1), np.take_along_axis(items, order, 1)
 
 
 def all_distances(rows: Rows, others: Rows, threads: int) -> np.ndarray:

@@ -5,8 +5,10 @@ quickly, and cost nothing to pass, which a ten-microsecond query needs.
 """
 
 import math
+import mmap
 import operator
 import struct
+import sys
 from typing import Annotated, Any, ClassVar, Self, get_args, get_type_hints
 
 import numpy as np
@@ -100,6 +102,20 @@ def prefetch(_: Any, pointer: Any, offset: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         address = builder.bitcast(builder.gep(args[0], [args[1]]), I8.as_pointer())
         call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(3), I32(1))
+
+    return types.void(pointer, types.intp), emit
+
+
+@intrinsic
+def request(_: Any, pointer: Any, size: Any) -> Any:
+    """Have the system start to read these bytes of a mapped file, and nothing around them. Does not wait."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if sys.platform != "win32":
+            start = builder.ptrtoint(args[0], I64)
+            page = builder.and_(start, I64(-mmap.PAGESIZE))
+            span = builder.add(builder.sub(start, page), args[1])
+            call(builder, "posix_madvise", I32, builder.inttoptr(page, I8.as_pointer()), span, I32(mmap.MADV_WILLNEED))
 
     return types.void(pointer, types.intp), emit
 

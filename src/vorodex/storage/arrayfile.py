@@ -20,7 +20,7 @@ FILE_NAME = re.compile(r"[0-9a-f]{16}\.array")
 DTYPES = frozenset(
     "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128".split()  # noqa: SIM905
 )
-CHUNK_BYTES = 16 << 10  # checking one row of a file that is not in memory reads about this much
+CHUNK_BYTES = 4 << 10  # a page: checking one row of a file that is not in memory then reads little more than the row
 SMALL_BYTES = 256 << 10  # up to here an array is read and checked on loading, and holds no file open
 WRITE_BYTES = 4 << 20
 ALIGNMENT = 64
@@ -99,20 +99,25 @@ class Mapped(mmap.mmap):
         mapped.unchecked, mapped.verified = np.ones(layout.chunks, bool), False
         return mapped
 
-    def verify(self, rows: ArrayLike | None = None) -> None:
+    def verify(self, rows: ArrayLike | slice | None = None) -> None:
         # No lock: flags only ever clear, after the check, so a race costs at most a chunk checked twice.
         if self.verified:
             return
+        layout = self.layout
+        size, seed, data = layout.chunk_bytes, layout.seed, memoryview(self)[: layout.data_bytes]
         if rows is None:
             chunks = np.flatnonzero(self.unchecked)
+        elif isinstance(rows, slice):
+            first = rows.start // self._chunk_rows
+            chunks = first + np.flatnonzero(self.unchecked[first : -(-rows.stop // self._chunk_rows)])
         else:
             chunks = np.asarray(rows, np.intp).ravel() // self._chunk_rows
             chunks = chunks[self.unchecked[chunks]]
             if not chunks.size:
                 return
             chunks = np.array(sorted(set((chunks % len(self.unchecked)).tolist())))  # np.unique starts slowly
-        layout = self.layout
-        size, seed, data = layout.chunk_bytes, layout.seed, memoryview(self)[: layout.data_bytes]
+            for start in (chunks * size).tolist() if hasattr(self, "madvise") else ():  # or each would be read in turn
+                self.madvise(mmap.MADV_WILLNEED, start - start % mmap.PAGESIZE, size + start % mmap.PAGESIZE)
         expected = np.frombuffer(self, CHECKSUM, offset=len(data))[chunks]
         for chunk, checksum in zip(chunks.tolist(), expected.tolist(), strict=True):
             start = chunk * size

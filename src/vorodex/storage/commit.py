@@ -34,7 +34,7 @@ class Commit:
         self._replaceable = {saved.id}
         self._verified = False
 
-    def verify(self, name: str, rows: ArrayLike | None = None) -> None:
+    def verify(self, name: str, rows: ArrayLike | slice | None = None) -> None:
         """Raise `StorageError` unless these rows of an array, or all of them, match their checksums.
 
         Rows count from 0; padding of -1 among them is harmless. What has passed is not checked again.
@@ -48,6 +48,10 @@ class Commit:
         if not self._verified:
             self._verified = all(mapping is None or mapping.verified for mapping in self._mappings.values())
         return self._verified
+
+    def bare(self) -> "Commit":
+        """Without its arrays: enough for another process to know whether someone has saved there since."""
+        return Commit(self.path, Manifest(self.manifest.id, {}, {}), {}, {})
 
     def _stored(self, array: np.ndarray) -> tuple[Layout, np.ndarray] | None:
         """This commit's file and view for an array that it loaded or saved, if the file is still there."""

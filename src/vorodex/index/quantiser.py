@@ -1,0 +1,123 @@
+"""Turning rows into the records of `kind="pq"`, and back."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from vorodex.index import projection
+from vorodex.index.codebooks import TRAINING_ROWS, Codebooks, learn_codebooks
+from vorodex.index.partition import Partition
+from vorodex.index.parts import centroid_rows
+from vorodex.kernels.floats import padded
+from vorodex.kernels.quantised import (
+    GAIN_BITS,
+    GAIN_MASK,
+    LEVELS_PER_OCTAVE,
+    RECORD_HEADER,
+    UNIT_LEVEL,
+    Decoder,
+    decode_records,
+    write_records,
+)
+from vorodex.kernels.rows import Rows
+from vorodex.rows.frame import Frame, picked, to_floats
+from vorodex.simd.memory import aligned
+from vorodex.threads import spread
+
+GAINS = np.append(0, 2 ** ((np.arange(1, GAIN_MASK + 1) - UNIT_LEVEL) / LEVELS_PER_OCTAVE)).astype(np.float32)
+
+
+class Quantiser:
+    """A row's anchor is the centroid of its first list. It stays when the list goes, so no row is ever coded twice."""
+
+    def __init__(self, books: Codebooks, partition: Partition, retired: np.ndarray, metric: str) -> None:
+        self.books, self.retired, self.frame = books, retired, partition.frame
+        self.anchors = np.concatenate([partition.stored, retired]) if len(retired) else partition.stored
+        slices, length, _ = books.codewords.shape
+        self.record_bytes = RECORD_HEADER + slices
+        squares = np.einsum("slc,slc->sc", books.codewords, books.codewords, dtype=np.float32)
+        inverse = projection.interleaved(projection.levels_of(books.rotation).T)
+        self.decoder = Decoder(
+            anchors=centroid_rows(self.anchors, self.frame),
+            rotation=projection.as_matrix(books.rotation, books.rotation_steps),
+            inverse=projection.as_matrix(inverse, np.ones(16 * len(inverse), np.float32)),
+            codewords=books.codewords,
+            steps=books.codeword_steps,
+            halves=squares * np.square(books.codeword_steps)[:, None] / 2,
+            gains=GAINS,
+            slices=slices,
+            length=length,
+            centre=self.frame.centre * (metric == "l2"),
+            unit=metric == "cosine",
+            by_product=metric == "ip",
+        )
+
+    def encode(
+        self,
+        rows: Rows,
+        anchors: np.ndarray,
+        threads: int,
+        out: np.ndarray | None = None,
+        advance: Callable[[float], None] = lambda share: None,
+    ) -> np.ndarray:
+        records = aligned((rows.count, self.record_bytes), np.uint8) if out is None else out
+        anchors = np.ascontiguousarray(anchors, np.int32)
+
+        def work(start: int, stop: int) -> None:
+            write_records(self.decoder, rows, anchors, start, stop, records)
+            advance((stop - start) / rows.count)
+
+        spread(work, rows.count, self._piece, threads)
+        return records
+
+    def decode(self, records: np.ndarray, threads: int) -> np.ndarray:
+        """The rows as a flat index would store them: float32, less the origin."""
+        dim, given = len(self.frame.origin), Frame.plain(self.record_bytes).rows(records)
+        rows = aligned((len(records), padded(dim)), np.float32)
+        spread(
+            lambda start, stop: decode_records(self.decoder, given, start, stop, rows), len(rows), self._piece, threads
+        )
+        return np.asarray(rows[:, :dim] / np.float32(self.frame.scale))
+
+    @property
+    def _piece(self) -> int:
+        return 1 + (1 << 28) // (self.decoder.rotation.width + 256) ** 2  # type: ignore[no-any-return]
+
+
+def labels_of(records: np.ndarray) -> np.ndarray:
+    """A view of each record's anchor and gain."""
+    return records[:, 4:RECORD_HEADER].view(np.int32)[:, 0]
+
+
+def anchors_of(records: np.ndarray) -> np.ndarray:
+    return labels_of(records) >> GAIN_BITS
+
+
+def gains_of(records: np.ndarray) -> np.ndarray:
+    return GAINS[labels_of(records) & GAIN_MASK]
+
+
+def renumber_anchors(records: np.ndarray, numbers: np.ndarray) -> None:
+    labels = labels_of(records)
+    labels[:] = numbers[labels >> GAIN_BITS] << GAIN_BITS | labels & GAIN_MASK
+
+
+def learn_quantiser(
+    rows: Rows,
+    homes: np.ndarray,
+    partition: Partition,
+    slices: int,
+    metric: str,
+    rng: np.random.Generator,
+    threads: int,
+    advance: Callable[[float], None],
+) -> tuple[Quantiser, float]:
+    """Also the mean squared error of a code, as a share of the squared residual."""
+    sample = np.sort(rng.choice(rows.count, min(rows.count, TRAINING_ROWS), replace=False))
+    directions = to_floats(picked(rows, sample))
+    directions -= to_floats(picked(partition.rows, homes[sample]))
+    lengths = np.sqrt(np.einsum("ij,ij->i", directions, directions))
+    directions /= np.maximum(lengths, np.float32(1e-30))[:, None]
+    directions = directions[rng.permutation(len(sample))]
+    books, error = learn_codebooks(directions, rows.dim, slices, rng, threads, advance)
+    return Quantiser(books, partition, partition.stored[:0], metric), error

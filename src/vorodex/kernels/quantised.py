@@ -1,0 +1,157 @@
+"""Rows kept only as product codes: a centroid, a gain, and a byte for each slice of the residual's turned direction.
+
+A record is a float32 constant for its score, then an int32 of its anchor above its gain's level, then the bytes.
+"""
+
+import numpy as np
+
+from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, clear, f32, i8, i32, inner, normalise, rescale
+from vorodex.kernels.rows import SIGNED_LIMIT, STEP, Rows, address, prefetch_row, quantise, read_row
+from vorodex.kernels.scan import Matrix, multiply
+from vorodex.simd.compiler import inline, kernel, routine
+from vorodex.simd.memory import Bytes, Floats, Ints, SignedBytes, Struct, scratch, view
+from vorodex.simd.vector import LANES, bits, fma, least, load, load_numbers, lowest_bit, splat, store
+
+CODEWORDS = 256
+RECORD_HEADER = 8
+GAIN_BITS, LEVELS_PER_OCTAVE, UNIT_LEVEL = 10, 12, 400
+GAIN_MASK = (1 << GAIN_BITS) - 1
+
+
+class Decoder(Struct):
+    anchors: Rows  # the centroids that residuals are taken from
+    rotation: Matrix
+    inverse: Matrix  # its levels, transposed
+    codewords: SignedBytes  # [slice][value][codeword]
+    steps: Floats  # of each slice's codewords
+    halves: Floats  # of each codeword's squared length
+    gains: Floats  # of each level
+    slices: int
+    length: int  # of a slice
+    centre: Floats  # taken off a query before its tables are made
+    unit: int
+    by_product: int
+
+
+@routine
+def _multiply_finely(matrix: Matrix, vector: Floats, out: Floats) -> None:
+    """out = matrix @ vector, to 14 bits: what rounding to bytes leaves over is multiplied too."""
+    width = matrix.width
+    codes, header, rest, more = scratch(width, i8), scratch(3, f32), scratch(width, f32), scratch(matrix.count, f32)
+    whole = quantise(vector, width, SIGNED_LIMIT, 0, codes, header)
+    multiply(matrix, codes, whole, header[STEP], out)
+    for j in range(0, width, LANES):
+        store(rest, j, fma(load_numbers(codes, j, LANES), splat(-header[STEP]), load(vector, j)))
+    whole = quantise(rest, width, SIGNED_LIMIT, 0, codes, header)
+    multiply(matrix, codes, whole, header[STEP], more)
+    add_scaled(out, out, f32(1), more, matrix.count)
+
+
+@routine
+def _fill_table(decoder: Decoder, turned: Floats, number: int, table: Floats) -> None:
+    """The products of one slice of a turned vector with its codewords."""
+    length, step = decoder.length, decoder.steps[number]
+    for first in range(0, CODEWORDS, 4 * LANES):
+        a = b = c = d = splat(0.0)
+        for j in range(number * length, (number + 1) * length):
+            value, words = splat(turned[j]), decoder.codewords + (j * CODEWORDS + first)
+            a, b = fma(load_numbers(words, 0, LANES), value, a), fma(load_numbers(words, 16, LANES), value, b)
+            c, d = fma(load_numbers(words, 32, LANES), value, c), fma(load_numbers(words, 48, LANES), value, d)
+        store(table, first, a * step)
+        store(table, first + 16, b * step)
+        store(table, first + 32, c * step)
+        store(table, first + 48, d * step)
+
+
+@routine
+def fill_tables(decoder: Decoder, query: Floats, tables: Floats) -> None:
+    centred, turned = scratch(decoder.rotation.width, f32), scratch(decoder.rotation.count, f32)
+    add_scaled(centred, query, f32(-1), decoder.centre, decoder.rotation.width)
+    _multiply_finely(decoder.rotation, centred, turned)
+    for number in range(decoder.slices):
+        _fill_table(decoder, turned, number, tables + number * CODEWORDS)
+
+
+@inline
+def anchor_of(record: Bytes) -> int:
+    return view(record, i32)[1] >> GAIN_BITS
+
+
+@inline
+def record_score(decoder: Decoder, record: Bytes, tables: Floats, anchor_score: float) -> float:
+    """The score of the decoded row. That of its anchor is a distance for l2, and otherwise a product."""
+    codes, slices = record + RECORD_HEADER, decoder.slices
+    a = b = c = d = f32(0)
+    for j in range(0, slices - 3, 4):
+        own = tables + j * CODEWORDS
+        a, b = a + own[codes[j]], b + (own + CODEWORDS)[codes[j + 1]]
+        c, d = c + (own + 2 * CODEWORDS)[codes[j + 2]], d + (own + 3 * CODEWORDS)[codes[j + 3]]
+    for j in range(slices & -4, slices):
+        a += (tables + j * CODEWORDS)[codes[j]]
+    found = anchor_score - f32(2) * decoder.gains[view(record, i32)[1] & GAIN_MASK] * ((a + b) + (c + d))
+    if decoder.by_product:
+        return found
+    return max(found * view(record, f32)[0] + f32(2) if decoder.unit else found + view(record, f32)[0], f32(0))
+
+
+@routine
+def _decode_residual(decoder: Decoder, record: Bytes, out: Floats) -> None:
+    turned, length = scratch(decoder.inverse.width, f32), decoder.length
+    clear(turned, decoder.inverse.width)
+    for number in range(decoder.slices):
+        words = decoder.codewords + np.int64(record[RECORD_HEADER + number])
+        for j in range(number * length, (number + 1) * length):
+            turned[j] = f32(words[j * CODEWORDS]) * decoder.steps[number] * decoder.rotation.steps[j]
+    _multiply_finely(decoder.inverse, turned, out)
+    rescale(out, decoder.gains[view(record, i32)[1] & GAIN_MASK], decoder.inverse.count)
+
+
+@kernel
+def decode_records(decoder: Decoder, records: Rows, start: int, stop: int, out: Floats) -> None:
+    """out[start:stop]: padded rows in the frame, not centred."""
+    width = decoder.anchors.width
+    anchor = scratch(width, f32)
+    for i in range(start, stop):
+        record, row = address(records, i), out + i * width
+        read_row(decoder.anchors, min(max(anchor_of(record), 0), decoder.anchors.count - 1), anchor)
+        _decode_residual(decoder, record, row)
+        add_scaled(row, row, f32(1), anchor, width)
+
+
+@kernel
+def write_records(decoder: Decoder, rows: Rows, anchors: Ints, start: int, stop: int, out: Bytes) -> None:
+    """out[start:stop]: the records of these rows, each against its anchor."""
+    width = rows.width
+    residual, anchor = scratch(width, f32), scratch(width, f32)
+    turned, table = scratch(decoder.rotation.count, f32), scratch(CODEWORDS, f32)
+    for i in range(start, stop):
+        record = out + i * (RECORD_HEADER + decoder.slices)
+        prefetch_row(rows, min(i + 1, stop - 1))
+        read_row(rows, i, residual)
+        read_row(decoder.anchors, anchors[i], anchor)
+        add_scaled(residual, residual, f32(-1), anchor, width)
+        size, squares = normalise(residual, width), f32(0)
+        _multiply_finely(decoder.rotation, residual, turned)
+        for number in range(decoder.slices):
+            halves, lows, code = decoder.halves + number * CODEWORDS, splat(INFINITY), 0
+            _fill_table(decoder, turned, number, table)
+            for j in range(0, CODEWORDS, LANES):
+                store(table, j, load(halves, j) - load(table, j))
+                lows = min(load(table, j), lows)
+            lowest = least(lows)
+            for j in range(0, CODEWORDS, LANES):
+                hits = bits(load(table, j) == lowest)
+                code = j + lowest_bit(hits) if hits else code
+            record[RECORD_HEADER + number] = code
+            squares += f32(2) * halves[code]
+        # The residual keeps its length: that ranks better than the least error, which would shorten it.
+        gain = size / np.sqrt(max(squares, f32(0.01)))
+        level = int(np.log2(max(gain, SHORTEST)) * LEVELS_PER_OCTAVE + (UNIT_LEVEL + 0.5))
+        view(record, i32)[1] = anchors[i] << GAIN_BITS | min(max(level, 0), GAIN_MASK)
+        _decode_residual(decoder, record, residual)
+        if decoder.unit:
+            add_scaled(residual, residual, f32(1), anchor, width)
+            view(record, f32)[0] = f32(1) / np.sqrt(max(inner(residual, residual, width), SHORTEST))
+        else:
+            add_scaled(anchor, anchor, f32(-1), decoder.centre, width)
+            view(record, f32)[0] = inner(residual, residual, width) + f32(2) * inner(residual, anchor, width)
