@@ -211,6 +211,39 @@ def living(
 
 
 @app.command()
+def codes(
+    file: File,
+    size: Annotated[int | None, Option("--bytes", min=1, help="Of a row's code. Default: a 32nd of the row.")] = None,
+    rounds: Rounds = 3,
+    cache: Cache = CACHE,
+    out: Out = OUT,
+) -> None:
+    """kind="pq" against Faiss's OPQ with IVF-PQ, fast-scan and RaBitQ: size, highest recall and speed."""
+    dataset = open_set(file)
+    from .codes import run
+
+    size = size or dataset.rows.shape[1] // 8
+    run(dataset, size, rounds, cache, open_report(out, f"codes-{dataset.name}-{size}"))
+
+
+@app.command()
+def large(
+    file: File,
+    rows: Annotated[int, Option(min=100_000, help="Made from the rows of FILE.")] = 10_000_000,
+    memory: str = "2GB",
+    peer: Annotated[bool, Option(help="Also race Faiss, whose index takes minutes to build.")] = True,
+    rounds: Rounds = 3,
+    cache: Cache = CACHE,
+    out: Out = OUT,
+) -> None:
+    """A streaming build under a cap on private memory; loading; searching from the disk, and warm against Faiss."""
+    dataset = open_set(file)
+    from .large import run
+
+    run(dataset, rows, memory, peer, rounds, cache, open_report(out, f"large-{dataset.name}-{rows}"))
+
+
+@app.command()
 def startup(file: File, rounds: Rounds = 3, out: Out = OUT) -> None:
     """Seconds to a first result, with and without compiling."""
     dataset = open_set(file)

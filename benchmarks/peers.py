@@ -91,27 +91,34 @@ class Faiss(Peer):
         ]
 
     def build(self) -> None:
-        from faiss.contrib.e_means import NumpyEmeans
-
         faiss, rows = self.library, self.data.rows
         faiss.omp_set_num_threads(CORES)
         by_product = self.data.metric == "ip"
         metric = faiss.METRIC_INNER_PRODUCT if by_product else faiss.METRIC_L2
         self.index = faiss.index_factory(self.dim, self.settings["factory"], metric)
-        base, ivf = faiss.downcast_index(self.index.base_index), faiss.extract_index_ivf(self.index)
+        base = faiss.downcast_index(getattr(self.index, "base_index", self.index))
+        ivf = faiss.extract_index_ivf(self.index)
         sample = rows[np.random.default_rng(0).permutation(len(rows))[: max(50_000, 64 * ivf.nlist)]]
         projected = sample
         if isinstance(base, faiss.IndexPreTransform):
             transform = faiss.downcast_VectorTransform(base.chain.at(0))
-            transform.train(sample[:50_000])
+            self.train_transform(transform, sample)
             projected = transform.apply(sample)
-        means = NumpyEmeans(ivf.d, ivf.nlist, spherical=by_product, capture_assignments=False)
-        centroids = means.train(projected)[0]
+        centroids = self.centroids(projected, ivf.nlist)
         ivf.quantizer.train(centroids)
         ivf.quantizer.add(centroids)
         self.index.train(sample)  # leaves the trained transform and the filled quantiser alone
         self._route(64)
         self.index.add(rows)
+
+    def train_transform(self, transform: Any, sample: np.ndarray) -> None:
+        transform.train(sample[:50_000])
+
+    def centroids(self, sample: np.ndarray, count: int) -> np.ndarray:
+        from faiss.contrib.e_means import NumpyEmeans
+
+        means = NumpyEmeans(sample.shape[1], count, spherical=self.data.metric == "ip", capture_assignments=False)
+        return means.train(sample)[0]
 
     def _route(self, nprobe: int) -> None:
         """Give an approximate coarse quantiser the effort to find `nprobe` lists."""
@@ -129,13 +136,57 @@ class Faiss(Peer):
 
     def searcher(self, k: int, effort: int, depth: int, single: bool) -> Search:
         self.library.omp_set_num_threads(1)
-        self.library.extract_index_ivf(self.index).nprobe, self.index.k_factor = effort, depth
+        self.library.extract_index_ivf(self.index).nprobe = effort
+        if hasattr(self.index, "k_factor"):
+            self.index.k_factor = depth
         self._route(effort)
         search = self.index.search
         return lambda q: search(q, k)
 
     def ids(self, answer: Any, k: int) -> np.ndarray:
         return answer[1]
+
+
+class FaissLarge(Faiss):
+    """The same for ten million rows, where its own k-means would take an hour: the centroids are Vorodex's."""
+
+    @staticmethod
+    def builds(data: Dataset) -> list[Settings]:
+        codes = f"PQ{data.rows.shape[1] // 2}x4fs"
+        return [{"factory": f"IVF{lists_for(data, factor)}_HNSW32,{codes},Refine(SQfp16)"} for factor in (5, 20)]
+
+    def centroids(self, sample: np.ndarray, count: int) -> np.ndarray:
+        import vorodex
+
+        return vorodex.KMeans(count, epochs=5, compute_labels=False, random_state=0).fit(sample).cluster_centers_
+
+
+class FaissCodes(Faiss):
+    """IVF over codes alone: OPQ with 8-bit codes, OPQ with fast-scan, and RaBitQ."""
+
+    depths = (1,)
+    _rotations: ClassVar[dict[tuple[str, int], Any]] = {}  # each takes minutes to learn
+
+    @staticmethod
+    def builds(data: Dataset, size: int = 0) -> list[Settings]:
+        few, some, bits = lists_for(data, 2), lists_for(data, 4), 8 * size // data.rows.shape[1]
+        forms = [
+            f"OPQ{size},IVF{some},PQ{size}np",
+            f"OPQ{2 * size},IVF{some}_HNSW32,PQ{2 * size}x4fsr",
+            f"OPQ{2 * size},IVF{few},PQ{2 * size}x4fs",
+        ]
+        forms += [f"RR,IVF{some},RaBitQfs{bits if bits > 1 else ''}"] if bits else []
+        return [{"factory": form} for form in forms]
+
+    def train_transform(self, transform: Any, sample: np.ndarray) -> None:
+        if not isinstance(transform, self.library.OPQMatrix):
+            return super().train_transform(transform, sample)
+        key = self.data.name, transform.M
+        if key not in self._rotations:
+            transform.train(sample)
+            self._rotations[key] = self.library.vector_to_array(transform.A)
+        self.library.copy_array_to_vector(self._rotations[key], transform.A)
+        transform.is_trained = transform.is_orthonormal = True
 
 
 class Rabitqlib(Peer):
@@ -301,3 +352,4 @@ PEERS: dict[str, type[Peer]] = {
     "rabitq": RabitqIVF,
     "hnswlib": Hnswlib,
 }
+BUILDERS = PEERS | {"faiss-codes": FaissCodes, "faiss-large": FaissLarge}  # with those that only one race uses

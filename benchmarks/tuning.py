@@ -8,7 +8,7 @@ import json
 import math
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice, product
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from .data import Dataset
-from .peers import PEERS, Contender, Peer, Settings
+from .peers import BUILDERS, Contender, Peer, Settings
 from .timing import in_turns, speed_at
 from .trial import MODES, Trial
 
@@ -45,7 +45,7 @@ class Build:
     @cached_property
     def index(self) -> Peer:
         peer, path, record = (
-            PEERS[self.peer](self.data, self.settings),
+            BUILDERS[self.peer](self.data, self.settings),
             self.folder / "index",
             self.folder / "build.json",
         )
@@ -130,11 +130,11 @@ def climb(dials: list[Dial], first: int, effort: int, level: float) -> dict[Dial
     return speeds
 
 
-def sweep(build: Build, k: int) -> Iterator[tuple[float, str, Dial, float]]:
+def sweep(build: Build, k: int, levels: Sequence[float]) -> Iterator[tuple[float, str, Dial, float]]:
     """On a few queries, the two fastest reranking depths for each level and mode, with their speeds."""
     dials = [Dial(build.data, build.index, k, depth) for depth in build.index.depths]
     best, effort = dials[min(2, len(dials) - 1)], dials[0].efforts[0]
-    for level in LEVELS:
+    for level in levels:
         if not (speeds := climb(dials, min(dials.index(best) + 1, len(dials) - 1), effort, level)):
             return
         for mode in MODES:
@@ -144,10 +144,12 @@ def sweep(build: Build, k: int) -> Iterator[tuple[float, str, Dial, float]]:
         effort = best.points[level][-1][0]
 
 
-def choose(builds: list[Build], k: int) -> Iterator[dict[str, Any]]:
+def choose(builds: list[Build], k: int, levels: Sequence[float]) -> Iterator[dict[str, Any]]:
     """Measure the recall of the two best finalists of all builds on all queries, then time them in turns."""
-    swept = sorted(((*entry, build) for build in builds for entry in sweep(build, k)), key=lambda entry: -entry[3])
-    for level, mode in product(LEVELS, MODES):
+    swept = sorted(
+        ((*entry, build) for build in builds for entry in sweep(build, k, levels)), key=lambda entry: -entry[3]
+    )
+    for level, mode in product(levels, MODES):
         names = {dial: build.name for *cell, dial, _, build in swept if cell == [level, mode]}
         settled = (dial for dial in names if dial.points[level] and dial.settle(level, dial.points[level][-1][0], None))
         if speeds := in_turns({dial: partial(dial.speed, level, mode) for dial in islice(settled, 2)}, rounds=3):
@@ -161,12 +163,14 @@ def choose(builds: list[Build], k: int) -> Iterator[dict[str, Any]]:
             }
 
 
-def tuned(data: Dataset, peer: str, k: int, folder: Path, again: bool = False) -> list[tuple[Build, dict[str, Any]]]:
+def tuned(
+    data: Dataset, peer: str, k: int, folder: Path, again: bool = False, levels: Sequence[float] = LEVELS
+) -> list[tuple[Build, dict[str, Any]]]:
     """A peer's best setting for each mode and level that it reaches, each with its build."""
-    builds = {build.name: build for build in (Build(data, peer, s, folder) for s in PEERS[peer].builds(data))}
+    builds = {build.name: build for build in (Build(data, peer, s, folder) for s in BUILDERS[peer].builds(data))}
     path = folder / data.name / peer / f"k{k}{os.environ.get('FAISS_SIMD_LEVEL', '')}.json"
     tried = {"builds": list(builds), "queries": len(data.queries)}
     if again or not path.exists() or json.loads(path.read_text())["tried"] != tried:
         print(f"{data.name}: tuning {peer} for k={k}", flush=True)
-        path.write_text(json.dumps({"best": list(choose(list(builds.values()), k)), "tried": tried}))
+        path.write_text(json.dumps({"best": list(choose(list(builds.values()), k, levels)), "tried": tried}))
     return [(builds[setting["build"]], setting) for setting in json.loads(path.read_text())["best"]]
