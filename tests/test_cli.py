@@ -202,7 +202,7 @@ def test_demo_reaches_the_recall_it_asks_for(run):
 
 
 def test_demo_recall_counts_ties_and_misses():
-    assert demo.recall_of(np.array([[1.0, 2, 2, 3]]), np.array([[1.0, 2, 2, 2]])) == 0.75
+    assert demo.recalls(np.array([[1.0, 2, 2, 3]]), np.array([[1.0, 2, 2, 2]])).tolist() == [0.75]
 
 
 @pytest.mark.parametrize(
@@ -273,7 +273,7 @@ def test_a_failed_write_keeps_the_old_output(run, index, folder, monkeypatch):
 def test_ctrl_c_ends_a_native_call_that_never_returns(index, folder):
     code = """
         import hashlib, os, signal
-        from vorodex.cli import main
+        from vorodex.cli import demo, main
 
         def stuck(descriptor):
             print("writing", flush=True)
@@ -296,7 +296,7 @@ def test_ctrl_c_ends_a_native_call_that_never_returns(index, folder):
 
 
 def test_a_closed_pipe_ends_quietly(index):
-    code = "from vorodex.cli import main; main('search rows.vdx rows.npy -k 100'.split())"
+    code = "from vorodex.cli import demo, main; main('search rows.vdx rows.npy -k 100'.split())"
     with python(code, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         assert process.stdout.readline() == "query,rank,id,distance\n"
         process.stdout.close()

@@ -7,6 +7,7 @@ import numpy as np
 
 import vorodex
 from vorodex.cli import terminal
+from vorodex.report.evaluation import recalls
 from vorodex.simd import CPU
 
 PATCH = (8, 8, 3)  # pixels down, across, and colours
@@ -40,12 +41,12 @@ def run(count: int) -> None:
     terminal.say(f"Searching for the {NEIGHBOURS} nearest of {QUERIES:,} other patches, on one thread:")
     runs = {"exact": _timed_search(index, queries, exact=True)}
     runs |= {f"recall={recall}": _timed_search(index, queries, recall=recall) for recall in RECALLS}
-    truth, exact_speed = runs["exact"]
+    truth, exact_speed = runs["exact"][0].distances, runs["exact"][1]
     terminal.say("")
     terminal.show_table(
         ["Search", "Recall", "Queries a second", "Speed-up"],
         [
-            (name, f"{recall_of(hits.distances, truth.distances):.3f}", f"{speed:,.0f}", f"{speed / exact_speed:.1f}x")
+            (name, f"{recalls(hits.distances, truth).mean():.3f}", f"{speed:,.0f}", f"{speed / exact_speed:.1f}x")
             for name, (hits, speed) in runs.items()
         ],
     )
@@ -60,12 +61,6 @@ def photograph_patches(count: int) -> np.ndarray:
     places = patches.shape[:3]
     chosen = np.random.default_rng(0).choice(np.prod(places), count, replace=False)
     return patches[np.unravel_index(chosen, places)].reshape(count, -1).astype(np.float32)
-
-
-def recall_of(distances: np.ndarray, true_distances: np.ndarray) -> float:
-    """The share of results that are as near as the last true neighbour, so that ties count."""
-    rounding = 1 + 1e-6
-    return float(np.mean(distances <= true_distances[:, -1:] * rounding))
 
 
 def _timed_search(index: "vorodex.Index", queries: np.ndarray, **effort: Any) -> tuple["vorodex.Hits", float]:

@@ -24,8 +24,17 @@ class Result:
     def table(self) -> Any:
         import pyarrow as pa
 
-        kinds = {name: pa.large_string() for name, column in self.columns.items() if column.dtype.kind in "OU"}
-        return pa.table({name: pa.array(column, kinds.get(name)) for name, column in self.columns.items()})
+        return pa.table({name: _arrow(column) for name, column in self.columns.items()})
+
+
+def _arrow(column: "np.ndarray") -> Any:
+    import pyarrow as pa
+
+    if column.dtype.kind in "OU":
+        return pa.array(column.astype(object), pa.large_string())
+    numbers = column.astype(column.dtype.newbyteorder("="), order="C", copy=False)
+    # `pa.array` would first import pandas, if that is installed, which takes longer than a small search.
+    return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), len(numbers), [None, pa.py_buffer(numbers)])
 
 
 def write_csv(result: Result, file: BinaryIO) -> None:
