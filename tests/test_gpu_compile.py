@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,8 @@ def launch_everything():
         else:
             found = nearest.among_all(rows, codes.encode_centroids(values, dim, precision), wanted)
     exact.Exact(torch.zeros(2, 768), 768).begin(torch.zeros(2, 768), 1)
-    tensors.TensorMatrix(torch.zeros(2, 100)).survey(Frame.plain(100))
+    with suppress(ValueError):  # no kernel runs, so the lengths that it checks are whatever was in memory
+        tensors.TensorMatrix(torch.zeros(2, 100)).survey(Frame.plain(100))
     for dim, weights in [(128, None), (16_384, torch.ones(2))]:
         state = _on_device(Running(np.zeros((2, dim), np.float32)), torch.device("cpu"))
         axes = None if weights is None else state.axes
