@@ -14,13 +14,13 @@ from gpu_device import DEVICE, ON_HARDWARE, array, tensor
 from kmeans_data import blobs, clumpy, error_of, same_partition, squared_distances
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from vorodex import KMeans
+from vorodex import Index, KMeans
 from vorodex.cluster import checkpoint, cuda, devices, feeds, stream
 from vorodex.cluster.averages import Running
 from vorodex.cluster.devices import CPU, opened
 from vorodex.cluster.settings import Plan
 from vorodex.cluster.training import train
-from vorodex.gpu import router
+from vorodex.gpu import assigning, router
 from vorodex.gpu.codes import FLOAT16, FLOAT32, INT8
 from vorodex.rows.frame import Frame, to_floats
 
@@ -230,6 +230,18 @@ def test_a_stream_goes_on_after_pickling(monkeypatch):
     copy = pickle.loads(pickle.dumps(model))
     assert (model.partial_fit(x[400:]).cluster_centers_ == copy.partial_fit(x[400:]).cluster_centers_).all()
     assert same_partition(model.predict(x), truth)
+
+
+@pytest.mark.parametrize("metric", ["l2", "ip"])
+def test_an_index_is_trained_and_listed_on_the_device(monkeypatch, metric):
+    x, seen = blobs(400, 24, 4)[0], set()
+    for kind, name in [(cuda.GpuBackend, "step"), (assigning.HostRouter, "nearest")]:
+        method = getattr(kind, name)
+        monkeypatch.setattr(kind, name, lambda *args, method=method: seen.add(method.__name__) or method(*args))
+    index = Index.build(x[:300], metric=metric, kind="flat", nlist=4, device=DEVICE, random_state=0)
+    index.add(x[300:])
+    assert seen == {"step", "nearest"}
+    assert (index.search(x, 1, nprobe=1).ids == index.search(x, 1, exact=True).ids).mean() > 0.95
 
 
 class Waits(TorchDispatchMode):
