@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow import feather, parquet
 
+import vorodex
 from vorodex.rows.labels import read_attributes, read_ids, with_attributes
 from vorodex.rows.sources import as_array, open_source
 from vorodex.rows.tables import text
@@ -76,6 +77,18 @@ def test_columns_and_tensors_in_memory():
     for query in pd.Series(ROWS[0]), pl.Series(ROWS[0]), pa.array(ROWS[0]), tensor[0]:
         np.testing.assert_array_equal(as_array(query), ROWS[0])
     np.testing.assert_array_equal(open_source(tensor.bfloat16()).matrix(), tensor.bfloat16().float().detach())
+
+
+def test_an_index_filters_on_the_categories_and_tags_of_polars():
+    frame = pl.DataFrame({"v": ROWS[:3], "tags": [["a"], ["b"], ["a", "b"]], "kind": ["x", "x", "y"]})
+    source = open_source(frame.with_columns(pl.col("kind").cast(pl.Categorical)))
+    index = vorodex.Index.build(source.matrix(), attributes=source.attributes)
+    assert index.search(ROWS[0], 1, where={"tags": "b", "kind": "y"}).ids.tolist() == [2]
+    assert index.attributes([1]).to_pylist() == [{"tags": ["b"], "kind": "x"}]
+
+
+def test_a_first_row_of_nan_is_no_header(file):
+    assert len(open_source(file("nan,inf\n0.5,1.5\n"))) == 2
 
 
 def test_a_column_of_lists_in_memory_is_not_copied():
@@ -163,7 +176,7 @@ def test_a_column_that_looks_like_ids_must_be_settled(tmp_path, ids, rows):
 
 def test_columns_that_are_not_obvious_are_named():
     table = pa.table({"key": ["007", "7"], "a": [[1.0], [2.0]], "b": [[3.0], [4.0]], "x": [5, 6], "y": [7, 8]})
-    with pytest.raises(ValueError, match="vectors in 'a', 'b': choose one"):
+    with pytest.raises(ValueError, match="lists in 'a', 'b': say where"):
         open_source(table)
     with pytest.raises(ValueError, match=r"no column 'c'.*'key', 'a'"):
         open_source(table, "c")
@@ -192,6 +205,9 @@ def test_columns_that_are_not_obvious_are_named():
         ("t.tsv", "id\tv\n1\t[1, 2]\n2\t[3, 4", r"row 1 \(line 3\) .* cut short"),
         ("t.csv", "x,x\n0.5,1.5\n", "more than one column named 'x'"),
         ("t.csv", "x,y\n", "no rows"),
+        ("t.csv", "n,a\n1,5\n2,9\n3,5\n", "'n' .* looks like ids"),
+        pytest.param("t.csv", "0.5," * 100_000, "100,001 columns; the limit", id="wide"),
+        ("t.jsonl", '{"x": 0.5, "y": 1.5, "tags": [1, 2]}', "say where the vectors are"),
         ("t.csv", CLEAN + "Total,7,1002.25\n", "starts with 'Total'"),
         ("t.jsonl", '{"v": [1, 2]}\n{"v": [1, 2]} {"v": [1, 2]}', "line 2"),
         ("t.csv", "a,b\nc,d\n", "no vectors among 'a', 'b'"),
@@ -208,7 +224,7 @@ def test_columns_that_are_not_obvious_are_named():
     ],
 )
 def test_faults_are_named_by_file_and_row(file, name, content, message):
-    with pytest.raises(ValueError, match=f"{name}.*{message}"):
+    with pytest.raises(ValueError, match=f"(?=.*{name}).*{message}"):
         source = open_source(file(content, name))
         source.matrix(), source.ids
 

@@ -30,6 +30,8 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
     if array.dtype.kind not in "fiubO":
         given = "text" if array.dtype.kind in "UST" else array.dtype
         raise TypeError(f"{noun} must be numbers, not {given}")
+    if array.dtype == object and not array.ndim:
+        raise TypeError(f"{noun} must be a table, or an array or list with two axes, not {type(x).__name__}")
     if array.ndim != 2:
         advice = " Reshape your data with x.reshape(1, -1) if it is one row." if array.ndim == 1 else ""
         raise ValueError(f"{noun} must have two axes (rows, dimensions), not shape {array.shape}.{advice}")

@@ -34,14 +34,16 @@ def id_like_column(rows: np.ndarray) -> int | None:
         values = rows[:, column]
         if len(set(values.tolist())) < len(rows):
             continue
-        counting = np.ptp(values) == len(rows) - 1
+        steps, counting = np.diff(values), np.ptp(values) == len(rows) - 1
         if not whole.all():
-            if counting or len(rows) >= 4:
-                return int(column)
-        elif len(rows) >= 4:  # among whole numbers, being distinct is not enough
-            apart = (np.diff(values) > 0).all() or values.max() > 4 * np.delete(np.abs(rows).max(axis=0), column).max()
-            if counting or (apart and len(rows) >= 16):
-                return int(column)
+            like_ids = counting or len(rows) >= 4
+        elif len(rows) < 16:  # among whole numbers, being distinct is not enough
+            like_ids = counting and len(rows) >= (3 if (steps == 1).all() else 6)
+        else:
+            others = np.delete(np.abs(rows).max(axis=0), column)
+            like_ids = counting or (steps > 0).all() or values.max() > 4 * others.max()
+        if like_ids:
+            return int(column)
     return None
 
 

@@ -6,7 +6,10 @@ from typing import Any
 
 import pyarrow as pa
 
+from vorodex.rows.checks import MAX_DIM
+
 HEAD_ROWS = 256
+MAX_COLUMNS = MAX_DIM + 1024
 
 
 class BadRow(Exception):
@@ -44,11 +47,17 @@ class Table(ABC):
         return f"row {row:,}"
 
     def check_names(self, names: Sequence[str]) -> None:
+        check_width(self.name, len(names))
         seen: set[str] = set()
         for name in names:
             if name in seen:
                 raise ValueError(f"{self.name} has more than one column named {name!r}")
             seen.add(name)
+
+
+def check_width(name: str, columns: int) -> None:
+    if columns > MAX_COLUMNS:
+        raise ValueError(f"{name} has {columns:,} columns; the limit is {MAX_COLUMNS:,}, and {MAX_DIM:,} dimensions")
 
 
 def joined(tables: Sequence[pa.Table]) -> pa.Table:
@@ -70,6 +79,8 @@ def plain(column: Any) -> pa.Array:
         column = column.storage
     if isinstance(column, pa.DictionaryArray):
         column = plain(column.dictionary).take(column.indices)
+    if getattr(column.type, "value_type", None) == pa.string_view():  # Polars' tags
+        return column.cast(pa.large_list(pa.large_string()))
     return column.cast(pa.large_string()) if column.type in (pa.string(), pa.string_view()) else column
 
 

@@ -12,7 +12,7 @@ from vorodex.rows.tables.base import BadRow, Table, is_text, plain
 NUMBER_LIKE = (
     "^[-+\u2212('$€£ \u00a0]*"
     "(\\d+([ ,.'\u2019\u00a0\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)([eE][-+]?\\d+)?"
-    "[-%)$€£ \u00a0]*$"
+    "[-%)$€£ \u00a0]*$|^[-+]?(?i:nan|inf)$"
 )
 VECTOR_LIKE = r"^\s*[\[{]\s*[-+]?\.?\d"
 _WHOLE = r"^(0|-?[1-9]\d*)$"
@@ -67,9 +67,8 @@ def typed(cells: pa.Array, decimal_mark: str) -> pa.Array:
 
 def as_attributes(table: pa.Table, origin: Table) -> pa.Table:
     origin.check_names(table.column_names)
-    if not origin.untyped:
-        return table.replace_schema_metadata()
-    return pa.table([typed(plain(column), origin.decimal_mark) for column in table.columns], table.column_names)
+    columns = map(plain, table.columns)
+    return pa.table([typed(c, origin.decimal_mark) if origin.untyped else c for c in columns], table.column_names)
 
 
 def as_ids(cells: pa.Array, untyped: bool, name: str) -> np.ndarray:

@@ -39,11 +39,13 @@ def obvious_vectors(table: Table, head: Head, only_numbers: bool) -> list[str]:
     """One column of vectors, or one for each dimension. With `only_numbers`, a table of nothing else is an array."""
     whole = [name for name, column in head.items() if _holds_vectors(name, column)]
     fractional = [name for name in whole if is_text(head[name]) or pa.types.is_floating(head[name].type.value_type)]
-    for names in (named_like(whole, VECTOR_NAMES), fractional, whole):
+    # Lists of whole numbers may be tags, beside a column for each dimension.
+    alone = whole if sum(pa.types.is_floating(column.type) for column in head.values()) < 2 else []
+    for names in (named_like(whole, VECTOR_NAMES), fractional, alone):
         if len(names) == 1:
             return names
     if whole:
-        raise ValueError(f"{table.name} has vectors in {listed(whole)}: choose one, with --vector-column")
+        raise ValueError(f"{table.name} has lists in {listed(whole)}: say where the vectors are, with --vector-column")
     head = {name: column for name, column in head.items() if not is_label(name)}
     numbers = [name for name, column in head.items() if _holds_numbers(column, table.untyped, only_numbers)]
     if not numbers:

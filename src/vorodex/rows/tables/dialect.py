@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
+from vorodex.rows.tables.base import check_width
 from vorodex.rows.tables.cells import NUMBER_LIKE, VECTOR_LIKE
 
 SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier: "1,5;2,5" has two cells
@@ -46,6 +47,7 @@ def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
 
 def find_dialect(name: str, lines: list[str], needs_header: bool) -> Dialect:
     separator, width, found = _best_split(lines)
+    check_width(name, width)
     if not found:
         return Dialect(separator, len(lines), [], False, ".")
     start = next((i for i, record in enumerate(found) if not _is_title(record, width)), 0)
