@@ -49,6 +49,19 @@ def test_add_replace_remove_and_retrain(run, index):
     np.testing.assert_array_equal(vorodex.Index.load("rows.vdx").get([1, 2, 704]), [QUERIES[1], ROWS[2], QUERIES[6]])
 
 
+def test_a_pq_index_is_built_within_memory_and_retrained_from_its_rows(run):
+    np.save("many.npy", rows := np.random.default_rng(0).normal(size=(9000, 8)).astype(np.float32))
+    assert "memory" in run("build many.npy -o pq.vdx --kind pq --memory 1KB", status=1).err
+    built = facts(run("build many.npy -o pq.vdx --kind pq --code-bytes 4 --memory 1GB --device cpu --seed 0").out)
+    assert (built["Kind"], built["Code bytes"]) == ("pq", "4")
+    assert "needs them again" in run("retrain pq.vdx", status=1).err
+    np.save("reversed.npy", rows[::-1])
+    np.save("ids.npy", np.arange(9000)[::-1])
+    for again in "many.npy", "reversed.npy --ids ids.npy":
+        run(f"retrain pq.vdx {again}")
+        assert np.mean((vorodex.Index.load("pq.vdx").get(np.arange(9000)) - rows) ** 2) < 0.1
+
+
 def test_check_finds_damage_that_loading_does_not(run, folder):
     vorodex.Index.build(np.tile(ROWS, 20)).save("wide.vdx")
     assert "is whole: 600 rows" in run("check wide.vdx").out

@@ -12,6 +12,7 @@ from vorodex.cli.formats import Result
 from vorodex.cli.options import (
     Device,
     IdColumn,
+    Memory,
     Rows,
     Seed,
     Threads,
@@ -32,7 +33,7 @@ def cluster(
     n_init: Annotated[int | None, Option(help="Fit this many times and keep the best.")] = None,
     balance: Annotated[float | None, Option(help="Largest cluster allowed, in multiples of the mean size.")] = None,
     checkpoint: Annotated[Path | None, Option(help="Keep progress here, and go on from it after a kill.")] = None,
-    memory: Annotated[str | None, Option(help="Most working memory to use, such as 2GB.")] = None,
+    memory: Memory = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
     device: Device = None,

@@ -27,8 +27,6 @@ def info(
     id_column: IdColumn = None,
 ) -> None:
     """Describe an index or a file, and this installation."""
-    from importlib.metadata import version
-
     from vorodex.simd import CPU
 
     facts: dict[str, object] = {}
@@ -39,7 +37,7 @@ def info(
         source = open_rows(path, vector_column, id_column)
         facts = describe_layout(source) | {"Rows": f"{len(source):,}", "Dimensions": f"{source.dim:,}"}
         facts |= given(Metric=source.metric, Type=source.dtype.name, Size=terminal.size(source.nbytes))
-    terminal.show_facts(facts | {"Vorodex": version("vorodex"), "Instructions": CPU.name})
+    terminal.show_facts(facts | {"Vorodex": vorodex.__version__, "Instructions": CPU.name})
 
 
 def check(path: SavedIndex) -> None:
@@ -60,7 +58,7 @@ def describe_index(index: "vorodex.Index") -> dict[str, object]:
         "Metric": index.metric,
         "Kind": index.kind,
         "Lists": describe_sizes(index.list_sizes),
-        "Type": index.dtype,
+        **({"Code bytes": index.code_bytes} if index.kind == "pq" else {"Type": index.dtype}),
         "Size": terminal.size(index.nbytes),
     }
 

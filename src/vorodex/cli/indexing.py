@@ -11,8 +11,10 @@ from vorodex.cli import outputs, terminal
 from vorodex.cli.describing import describe_index, describe_layout
 from vorodex.cli.options import (
     Attributes,
+    Device,
     IdColumn,
     Ids,
+    Memory,
     Rows,
     SavedIndex,
     Seed,
@@ -34,14 +36,17 @@ def build(
     file: Rows,
     output: Annotated[Path, Option("--output", "-o", help="Folder to save the index as, such as pages.vdx.")],
     metric: Annotated[str | None, Option(help="l2, cosine or ip. Default: the one the file names, else l2.")] = None,
-    kind: Annotated[str | None, Option(help="fast (default) or flat.")] = None,
+    kind: Annotated[str | None, Option(help="fast (default), flat, or pq: smallest, with estimated distances.")] = None,
     ids: Ids = None,
     attributes: Attributes = None,
     nlist: Annotated[int | None, Option(help="Number of lists. Default: chosen from the data.")] = None,
     spill: Annotated[int | None, Option(help="The most lists that a row may be in, 1 to 3.")] = None,
+    code_bytes: Annotated[int | None, Option(help="For pq, bytes a row. Default: one for 8 dimensions.")] = None,
     dtype: Annotated[str | None, Option(help="The type to keep the vectors in, such as float16.")] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
+    memory: Memory = None,
+    device: Device = None,
     threads: Threads = None,
     seed: Seed = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is there already.")] = False,
@@ -55,14 +60,13 @@ def build(
         raise FileExistsError(f"there is already an index at {output}; --overwrite replaces it")
     outputs.check_folder_of(output)
     outputs.check_apart(output, file)
-    settings = given(metric=metric or source.metric, kind=kind, nlist=nlist, spill=spill)
-    settings |= given(dtype=dtype, threads=threads, random_state=seed) | _labels(source, ids, attributes)
+    settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes, dtype=dtype)
+    settings |= given(memory=memory, device=device, threads=threads, random_state=seed)
     started = time.perf_counter()
-    index = vorodex.Index.build(source.matrix(), verbose=terminal.shows_progress(), **settings)
-    index.save(output)
-    terminal.show_facts(
-        describe_layout(source) | describe_index(index) | {"Seconds": f"{time.perf_counter() - started:.2f}"}
-    )
+    settings |= _labels(source, ids, attributes)
+    index = vorodex.Index.build(source, path=output, verbose=terminal.shows_progress(), **settings)
+    seconds = f"{time.perf_counter() - started:.2f}"
+    terminal.show_facts(describe_layout(source) | describe_index(index) | {"Seconds": seconds})
 
 
 def add(
@@ -83,7 +87,7 @@ def add(
     if "ids" in labels and not ids and index.id_type is str:  # in CSV, these may happen to be all digits
         labels["ids"] = labels["ids"].astype(object if labels["ids"].dtype == object else str)
     compare_metrics(file, source.metric, index)
-    before, numbered = len(index), (index.upsert if replace else index.add)(source.matrix(), **labels)
+    before, numbered = len(index), (index.upsert if replace else index.add)(source, **labels)
     index.save(path)
     facts = describe_layout(source) | {"Added": f"{len(index) - before:,}"}
     if replace:
@@ -119,10 +123,21 @@ def remove(
     terminal.show_facts({"Removed": f"{removed:,}", "Rows": f"{len(index):,}"})
 
 
-def retrain(path: SavedIndex, threads: Threads = None) -> None:
+def retrain(
+    path: SavedIndex,
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="For a pq index, all of its rows again.")] = None,
+    ids: Ids = None,
+    vector_column: VectorColumn = None,
+    id_column: IdColumn = None,
+    threads: Threads = None,
+) -> None:
     """Build the lists of a saved index anew. Ids and attributes stay."""
+    from vorodex.rows.labels import read_ids
+
+    if ids and not file:
+        raise BadParameter("--ids needs the FILE of rows that they belong to")
     index = load_index(path, threads)
-    index.retrain()
+    index.retrain(file and open_rows(file, vector_column, id_column), ids=ids and read_ids(ids))
     index.save(path)
     terminal.show_facts(describe_index(index))
 

@@ -31,6 +31,7 @@ Ids = Annotated[
 Attributes = Annotated[Path | None, Option(help="A table with a line for each row: CSV, JSON Lines, Parquet or Arrow.")]
 Where = Annotated[str | None, Option(help="""A filter in JSON, such as '{"lang": "en", "year": [2025, 2026]}'.""")]
 Device = Annotated[str | None, Option(help="cpu (default), or a GPU: cuda, cuda:1, ...")]
+Memory = Annotated[str | None, Option(help="Most working memory to use, such as 2GB.")]
 Seed = Annotated[int | None, Option(help="Makes the result repeatable.")]
 
 

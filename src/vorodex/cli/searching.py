@@ -75,8 +75,10 @@ def dedup(
             raise ValueError(f"--metric is {metric}, but the index was built with {index.metric}")
     else:
         source = open_rows(path, vector_column, id_column)
-        settings = given(metric=metric or source.metric, threads=threads, ids=source.ids)
-        index = vorodex.Index.build(source.matrix(), random_state=0, verbose=terminal.shows_progress(), **settings)
+        settings = given(metric=metric, threads=threads, ids=source.ids)
+        index = vorodex.Index.build(
+            source, attributes={}, random_state=0, verbose=terminal.shows_progress(), **settings
+        )
     ids, groups = index.duplicates(radius)
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     shared = np.flatnonzero(sizes[group_of] > 1)
