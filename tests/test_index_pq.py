@@ -28,9 +28,9 @@ def highest_recall(index, k=10):
 
 
 def assert_searches_decoded_rows(index, queries, k=10, ids=None, **settings):
-    """With every list probed, the results are the nearest of the rows that `get` returns, at their distances."""
+    """With all lists but one, the results are the nearest of the rows that `get` returns, at their distances."""
     ids = index.ids if ids is None else ids
-    hits = index.search(queries, k, nprobe=index.nlist, **settings)
+    hits = index.search(queries, k, nprobe=index.nlist - 1, **settings)
     table = true_distances(queries, index.get(ids), index.metric)
     slack = 2e-3 * np.abs(np.median(table, axis=1, keepdims=True))
     assert (np.abs(hits.distances - np.sort(table)[:, :k]) <= slack).all()
@@ -55,17 +55,17 @@ def index(stored):
 
 
 @metrics
-@pytest.mark.parametrize("dim, code_bytes", [(24, 12), (37, 5)])
-def test_distances_are_those_of_the_decoded_rows(metric, dim, code_bytes, tmp_path):
+@pytest.mark.parametrize("dim, code_bytes, spill", [(24, 12, None), (37, 5, 2)])
+def test_distances_are_those_of_the_decoded_rows(metric, dim, code_bytes, spill, tmp_path):
     x, queries = clumps(ROWS, dim) + 3, clumps(40, dim, seed=1) + 3
-    index = pq(x, code_bytes, metric=metric)
+    index = pq(x, code_bytes, metric=metric, spill=spill)
     assert_searches_decoded_rows(index, queries)
     assert_searches_decoded_rows(index, queries[:2], k=3000)
     given = x / np.linalg.norm(x, axis=1, keepdims=True) if metric == "cosine" else x
     assert np.square(index.get(index.ids) - given).sum() < 0.25 * np.square(given - given.mean(axis=0)).sum()
     for copy in copies_of(index, tmp_path):
         assert_same(copy.search(queries), index.search(queries))
-        assert copy.nbytes == index.nbytes < ROWS * (code_bytes + 32)
+        assert copy.nbytes == index.nbytes < ROWS * (code_bytes + (36 if spill else 24))
 
 
 def test_the_default_code_is_a_32nd_of_the_row():

@@ -26,11 +26,11 @@ class Base(NamedTuple):
     originals: np.ndarray  # or their records, once there is a quantiser
     coded: np.ndarray | None
     ids: np.ndarray
-    blocks: np.ndarray | None
+    blocks: np.ndarray | None  # product codes that are in one list each need none: a list is a run of them
     starts: np.ndarray | None
     crowds: np.ndarray
     held_out: np.ndarray  # rows that training did not see, so that they behave like new queries
-    homes: np.ndarray  # each row's nearest list
+    homes: np.ndarray  # each row's nearest list, if there are blocks
 
 
 class Fitted(NamedTuple):
@@ -53,6 +53,7 @@ class Dealt(NamedTuple):
     numbers: np.ndarray
     held_out: np.ndarray  # a flag for each row
     crowds: list[np.ndarray]
+    quantised: bool
 
 
 class Built(NamedTuple):
@@ -99,7 +100,7 @@ def build(
             partition = partition.rounded() if partition.rounding() < 0.01 * radius**2 else partition
             quantiser, error, x = _quantised(rows, numbers[:, 0], partition, settings, rng, means, room)
             fitted = fitted._replace(code_error=error)
-        dealt = Dealt(partition, numbers, held_out, crowds)
+        dealt = Dealt(partition, numbers, held_out, crowds, bool(quantiser))
     base, order = store(lambda order: gathered(x, order, threads, room), ids, dealt, frame, settings, means, room)
     return Built(base, order, dealt and dealt.partition, fitted, quantiser)
 
@@ -114,23 +115,27 @@ def store(
     room: Room,
 ) -> tuple[Base, np.ndarray]:
     """Put rows in the order of their lists, and write the lists. Also returns that order."""
-    order, crowds = lists.arrange(dealt.numbers[:, 0], dealt.crowds) if dealt else lists.arrange(np.zeros(len(ids)), [])
+    in_runs = bool(dealt and dealt.quantised and settings.most_lists() == 1)
+    keys = dealt.numbers[:, 0] if dealt else np.zeros(len(ids))
+    order, crowds = lists.arrange(keys, dealt.crowds if dealt and not in_runs else [])
+    blocks, starts, held_out, homes = None, None, np.zeros(0, np.int64), np.zeros(0, np.int32)
     with progress("Storing rows", 3, means.verbose) as advance:
         originals = in_order(order)
         advance(1)
         rows = frame.narrowed_rows(originals)
         coded = byte_copy(rows, means.threads, room) if settings.keeps_bytes(originals.itemsize) else None
         advance(1)
-        if not dealt:
-            return Base(originals, coded, ids[order], None, None, crowds, order[:0], np.zeros(0, np.int32)), order
-        partition, numbers = dealt.partition, gathered(dealt.numbers, order, means.threads, room)
-        homes = numbers[:, 0].astype(np.min_scalar_type(partition.count))
-        entries = (rows, lists.name_entries(numbers, 0, crowds), numbers, partition.book, partition.count)
-        blocks, starts = lists.lay_out(*entries, partition.words, means.threads, room)
+        if dealt:
+            partition, held_out = dealt.partition, np.flatnonzero(dealt.held_out[order])
+            if in_runs:
+                starts = np.append(0, lists.sizes_of(dealt.numbers, partition.count).cumsum())
+            else:
+                numbers = gathered(dealt.numbers, order, means.threads, room)
+                homes = numbers[:, 0].astype(np.min_scalar_type(partition.count))
+                entries = (rows, lists.name_entries(numbers, 0, crowds), numbers, partition.book, partition.count)
+                blocks, starts = lists.lay_out(*entries, partition.words, means.threads, room)
         advance(1)
-    return Base(
-        originals, coded, ids[order], blocks, starts, crowds, np.flatnonzero(dealt.held_out[order]), homes
-    ), order
+    return Base(originals, coded, ids[order], blocks, starts, crowds, held_out, homes), order
 
 
 def _quantised(

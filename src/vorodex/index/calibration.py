@@ -129,12 +129,15 @@ class Examiner:
 
 
 def entry_bytes(snapshot: Snapshot) -> float:
-    return 0 if snapshot.base.blocks is None else snapshot.base.blocks.shape[1] / 16
+    base = snapshot.base
+    return 4 * base.originals.shape[1] if base.blocks is None else base.blocks.shape[1] / 16  # a lookup costs four
 
 
 def row_bytes(snapshot: Snapshot) -> int:
     """What ranking one row again costs, as bytes read in order."""
     originals = snapshot.base.originals
+    if snapshot.generation.quantiser:
+        return 128 + 4 * originals.shape[1]
     return 128 + (originals.strides[0] if snapshot.base.coded is None else coded_size(originals.shape[1]))
 
 

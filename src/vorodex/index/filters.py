@@ -74,6 +74,8 @@ class Matches:
         return self.marked.replace(lists=np.packbits(lists, bitorder="little"))
 
     def _base_lists(self, snapshot: Snapshot) -> np.ndarray:
+        if snapshot.base.blocks is None:
+            return np.diff(self.rows.searchsorted(snapshot.whole("starts"))) > 0
         names = snapshot.whole("blocks").view(np.int32)[:, -LANES:]
         holds = (self._mask(0).take(names, mode="clip") | (names < 0)).any(axis=1)
         return np.diff(np.concatenate([[0], holds.cumsum()])[snapshot.whole("starts")]) > 0

@@ -68,7 +68,7 @@ def folded(old: Snapshot, means: Means) -> Snapshot:
             renumber_anchors(originals, anchors)
         return originals
 
-    dealt = Dealt(partition, numbers, held_out, crowds)
+    dealt = Dealt(partition, numbers, held_out, crowds, bool(quantiser))
     base, order = store(in_order, old.take("ids", rows), dealt, shared.frame, settings, means, room)
     fitted = shared.fitted._replace(radius=radius, drift=old.drift)
     built = Built(base, rows[order], partition, fitted, quantiser)
@@ -80,7 +80,9 @@ def folded(old: Snapshot, means: Means) -> Snapshot:
 def _numbers(old: Snapshot) -> np.ndarray:
     """The lists of every stored row. Those of the base's rows are read back from their entries."""
     numbers = np.full((old.count, old.tail.numbers.shape[1]), -1, np.int32)
-    numbers[: old.split, 0], numbers[old.split :] = old.base.homes, old.tail.numbers[: old.count - old.split]
+    numbers[: old.split, 0], numbers[old.split :] = old.generation.homes(), old.tail.numbers[: old.count - old.split]
+    if numbers.shape[1] == 1:
+        return numbers
     starts, blocks = old.whole("starts"), old.whole("blocks").view(np.int32)[:, -LANES:]
     owners = np.repeat(np.arange(len(starts) - 1, dtype=np.int32), np.diff(starts))
     for turn in range(1, numbers.shape[1]):
@@ -98,7 +100,7 @@ def _lists_to_keep(old: Snapshot, homes: np.ndarray, crowded: np.ndarray, size: 
     count = len(old.whole("starts")) - 1
     if old.generation.settings.nlist:
         return np.ones(count, bool)
-    sizes, before = np.bincount(homes, minlength=count), np.bincount(old.base.homes, minlength=count)
+    sizes, before = np.bincount(homes, minlength=count), np.bincount(old.generation.homes(), minlength=count)
     long = sizes - np.bincount(homes[crowded], minlength=count) > LONG * size
     return np.asarray(~np.where(sizes > before, long, (sizes < SHORT * size) & (sizes < np.maximum(before, 1))))
 

@@ -118,6 +118,7 @@ class Index:
             open_source(x, vector_column, id_column),
             None if memory is None else byte_count("memory", memory),
         )
+        ids = source.ids if ids is None else ids  # first, since reading them counts the rows of a text file
         if not len(source):
             raise ValueError(f"there are no rows to index (shape {(0, source.dim)}); Index(dim) starts an empty index")
         if getattr(x, "is_cuda", False) and settings.get("device") is None:

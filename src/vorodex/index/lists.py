@@ -87,8 +87,8 @@ def empty_blocks(count: int, words: int, room: Room = IN_MEMORY) -> np.ndarray:
     return blocks
 
 
-def as_lists(blocks: np.ndarray, starts: np.ndarray, repeats: float = 1.5) -> Lists:
-    size = blocks.shape[1]
+def as_lists(blocks: np.ndarray | None, starts: np.ndarray, repeats: float = 1.5) -> Lists:
+    size = LINE if blocks is None else blocks.shape[1]
     return Lists(blocks=blocks, starts=starts, words=max(size // LINE - 3, 0), size=size, repeats=repeats)
 
 

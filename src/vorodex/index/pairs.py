@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -140,9 +141,9 @@ def duplicates(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The ids in order, and the number of each one's group, counted in order of first appearance."""
     parents, lock = np.arange(snapshot.count), threading.Lock()
-    effort, crowds = effort_for(snapshot, dials, 0, radius=radius, copies=1), snapshot.crowds
+    effort = effort_for(snapshot, dials, 0, radius=radius, copies=1)
     asking = snapshot.is_live(np.arange(snapshot.count))
-    for crowd in [np.arange(start, stop) for start, stop in crowds] + _tail_crowds(snapshot, threads):
+    for crowd in find_crowds(partial(snapshot.take, "originals"), snapshot.hashes(threads)):
         crowd = crowd[snapshot.is_live(crowd)]
         join(parents, crowd[:1].repeat(len(crowd)), crowd, len(crowd))
         asking[crowd[1:]] = False
@@ -162,9 +163,3 @@ def duplicates(
     ids, rows = _by_id(snapshot)
     _, first_seen, groups = np.unique(parents[rows], return_index=True, return_inverse=True)
     return ids, np.argsort(np.argsort(first_seen))[groups]
-
-
-def _tail_crowds(snapshot: Snapshot, threads: int) -> list[np.ndarray]:
-    """Copies that came in separate calls, and so are not yet stored together."""
-    x = snapshot.tail.originals[: snapshot.count - snapshot.split]
-    return [crowd + snapshot.split for crowd in find_crowds(x.__getitem__, snapshot.generation.hashes(x, threads))]

@@ -43,13 +43,14 @@ def check_shapes(
         "removed": (removed, 0, total - 1),
     }
     ranges["listed"] = np.array(listed), *((count, total) if learnt else (0, 0))
-    if learnt and base.blocks is not None and base.starts is not None:
+    if learnt and (base.blocks is not None or quantiser) and base.starts is not None:
         lists, groups, dims = len(learnt.biases), len(learnt.group_starts) - 1, len(learnt.projection_steps)
         block = LINE * (dims // 16 + 3)
+        if base.blocks is not None:
+            shapes["blocks"] = base.blocks, (len(base.blocks), block if settings.kind == "fast" else LINE)
         shapes |= {
-            "blocks": (base.blocks, (len(base.blocks), block if settings.kind == "fast" else LINE)),
             "starts": (base.starts, (lists + 1,)),
-            "homes": (base.homes, (count,)),
+            "homes": (base.homes, (0 if base.blocks is None else count,)),
             "centroids": (learnt.centroids, (lists if len(learnt.centroids) or not quantiser else 0, width)),
             "lifted_centroids": (learnt.lifted_centroids, (lists * bool(len(learnt.lifted_centroids)), width + 16)),
             "biases": (learnt.biases, (lists,)),
@@ -72,7 +73,7 @@ def check_shapes(
                 "codeword_steps": (books.codeword_steps, (slices,)),
                 "retired": (retired, (len(retired), width if len(learnt.centroids) else coded_size(dim))),
             }
-        ranges["starts"] = base.starts, 0, len(base.blocks)
+        ranges["starts"] = base.starts, 0, count if base.blocks is None else len(base.blocks)
         ranges["group_starts"] = learnt.group_starts, 0, len(learnt.group_blocks)
         ranges["group_norms"] = learnt.group_norms[groups:], np.inf, np.inf
         for number, piece in enumerate(tail):

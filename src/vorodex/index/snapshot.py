@@ -49,7 +49,7 @@ class Generation:
         self.removals = np.zeros(len(base.ids), np.int32)  # takes memory only where it is written
         self.last_removal = 0, np.empty(0, np.int64)  # its version and its rows
         self.part = as_part(frame, base.originals, base.coded, base.ids, self.removals)
-        self.lists = None if base.blocks is None or base.starts is None else lists.as_lists(base.blocks, base.starts)
+        self.lists = None if base.starts is None else lists.as_lists(base.blocks, base.starts)
         self.token = object()  # stands for this in caches, without keeping it alive
         self.outsized = is_mapped(base.originals) and base.originals.nbytes > machine_memory() / 2
         self.shifted = bool(frame.origin.any())
@@ -62,6 +62,13 @@ class Generation:
         self.workspaces: list[Workspace] = []
         self.halve = 1.0 if settings.metric == "l2" else 0.5
         self.unscale = 1.0 if frame.unit else 1 / frame.scale
+
+    def homes(self) -> np.ndarray:
+        """The nearest list of each row of the base."""
+        base = self.base
+        if base.blocks is None and base.starts is not None:
+            return np.repeat(np.arange(len(base.starts) - 1, dtype=np.int32), np.diff(base.starts))
+        return base.homes
 
     def hashes(self, stored: np.ndarray, threads: int) -> np.ndarray:
         """Of rows, or records, as they are stored."""

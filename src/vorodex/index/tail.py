@@ -49,7 +49,7 @@ class TailLists:
     """A chain of blocks for each list. An entry left by a failed call only names one more row to rank."""
 
     def __init__(self, base: Base, words: int, capacity: int, earlier: "TailLists | None" = None) -> None:
-        assert base.blocks is not None and base.starts is not None
+        assert base.starts is not None
         self.blocks, self.next = lists.empty_blocks(capacity, words), np.zeros(capacity, np.int32)
         self.first = np.zeros(len(base.starts) - 1, np.int32)
         self.ends = np.zeros(len(self.first), np.int64)

@@ -80,12 +80,14 @@ def crowding(snapshot: Snapshot) -> float:
     def unevenness(sizes: np.ndarray) -> float:  # the share of all rows that a row has in its own list
         return float(np.square(sizes / max(sizes.sum(), 1)).sum())
 
-    at_training = unevenness(np.bincount(snapshot.base.homes))
+    at_training = unevenness(np.bincount(snapshot.generation.homes()))
     return unevenness(list_sizes(snapshot)) / at_training if at_training else 1.0
 
 
 def list_sizes(snapshot: Snapshot) -> np.ndarray:
     """How many live rows have each list as their nearest. The few that wait to be listed are not counted."""
-    homes = np.concatenate([snapshot.base.homes, snapshot.tail.numbers[: max(snapshot.listed - snapshot.split, 0), 0]])
+    homes = np.concatenate(
+        [snapshot.generation.homes(), snapshot.tail.numbers[: max(snapshot.listed - snapshot.split, 0), 0]]
+    )
     partition = snapshot.generation.partition
     return np.bincount(homes[snapshot.is_live(np.arange(len(homes)))], minlength=partition.count if partition else 0)

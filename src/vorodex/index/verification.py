@@ -51,4 +51,5 @@ class Verifier:
         if len(probed := numbers[kinds == READ_LIST]):
             starts = self._commit.arrays["starts"]
             sizes = starts[probed + 1] - starts[probed]
-            self.check("blocks", np.repeat(starts[probed] + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum()))
+            places = np.repeat(starts[probed] + sizes - sizes.cumsum(), sizes) + np.arange(sizes.sum())
+            self.check("blocks" if "blocks" in self._names else "originals", places)

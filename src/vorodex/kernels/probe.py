@@ -3,10 +3,8 @@
 import numpy as np
 
 from vorodex.kernels.floats import INFINITY, f32, i32
-from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, log_read, removed, rerank
-from vorodex.kernels.rows import (
-    Rows,
-)
+from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, decoded_score, log_read, removed, rerank
+from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Lists, Visit, scan
 from vorodex.kernels.select import rough_cut, sift
 from vorodex.simd.compiler import inline, routine
@@ -15,6 +13,7 @@ from vorodex.simd.vector import LANES, append, load
 
 PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 RECENT = 512
+FEW_PASSED = 24  # rows of a run that wait to be ranked, and so to lower the limit
 
 
 class Level(Struct):
@@ -121,20 +120,55 @@ def _drain(level: Level, work: Workspace, blocks: int) -> None:
 
 
 @routine
+def _search_runs(level: Level, work: Workspace, probes: int) -> None:
+    """Lists that are runs of product codes. The nearest goes first, since it sets the lowest limit."""
+    stored, query, best, starts = level.store, work.query, work.best, level.lists.starts
+    records, decoder, stride = stored.base.originals.data, stored.decoder, stored.base.originals.stride
+    nearest, size, plain = 0, 0, not given(work.allowed) and stored.version == 0
+    for i in range(probes):
+        prefetch(records, starts[work.probes[i]] * stride)
+        nearest = i if work.probe_scores[i] < work.probe_scores[nearest] else nearest
+    for i in range(probes):
+        number, following = work.probes[(nearest + i) % probes], work.probes[(nearest + i + 1) % probes]
+        start, stop, skipped = starts[number], starts[number + 1], 0
+        ahead = (starts[following] - start) * stride
+        for row in range(start, stop):
+            record = records + row * stride
+            for j in range(0, stride, LINE):
+                prefetch(record, ahead + j)
+            if not (plain or eligible(stored, work.allowed, row)):
+                skipped += 1
+                continue
+            score = decoded_score(decoder, record, query)
+            if score < best.limit or (score == best.limit and not best.wanted):
+                work.rows[size] = row
+                size += 1
+                if size == FEW_PASSED:
+                    rerank(stored, work.rows, size, query, best)
+                    size = 0
+        work.scanned += stop - start
+        work.met += stop - start
+        work.passed += stop - start - skipped
+    if size:
+        rerank(stored, work.rows, size, query, best)
+
+
+@routine
 def search_lists(level: Level, work: Workspace, probes: int, margin: float, blur: float) -> None:
     lists, visit, query, filled = level.lists, work.visit, work.query, 0
     size, blocks, bases, doubts = lists.size, visit.blocks, visit.bases, visit.doubts
+    if not given(lists.blocks):
+        _search_runs(level, work, probes)
+    laid_out = size if given(lists.blocks) else 0
     for i in range(probes):
-        prefetch(lists.blocks, lists.starts[work.probes[i]] * size)
+        prefetch(lists.blocks, lists.starts[work.probes[i]] * laid_out)
     for i in range(probes):
         number, base = work.probes[i], work.probe_scores[i]
         log_read(work.best, number, READ_LIST)
         reach = query.length if query.by_product else np.sqrt(max(base, f32(0)))
         doubt = f32(2) * (margin * reach + blur)
-        block, stop = (
-            location(lists.blocks) + lists.starts[number] * size,
-            location(lists.blocks) + lists.starts[number + 1] * size,
-        )
+        block = location(lists.blocks) + lists.starts[number] * laid_out
+        stop = location(lists.blocks) + lists.starts[number + 1] * laid_out
         chained = lists.tail_first[number] if given(lists.tail_first) else 0
         while block < stop or chained:
             if block >= stop:

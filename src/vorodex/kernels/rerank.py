@@ -7,7 +7,7 @@ from vorodex.kernels.quantised import Decoder, anchor_of, record_score
 from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
 from vorodex.kernels.select import cut
 from vorodex.simd.compiler import inline, routine
-from vorodex.simd.memory import Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, request, view
+from vorodex.simd.memory import Bytes, Floats, Ints, Longs, SignedBytes, Struct, given, prefetch, request, view
 from vorodex.simd.vector import LANES, append, bits, dot4, fma, lane_numbers, load, splat, total
 
 AHEAD_BYTES = 6144
@@ -107,17 +107,26 @@ def _request_rows(store: Store, stored: Rows, rows: Ints, count: int, named: boo
             first = i
 
 
+@routine
+def _meet_anchor(decoder: Decoder, query: Query, anchor: int) -> None:
+    by_product = query.by_product != 0 or decoder.unit != 0
+    known = min(max(anchor, 0), decoder.anchors.count - 1)  # damage is found only afterwards
+    query.anchor, query.anchor_score = anchor, score_row(query.values, decoder.anchors, known, by_product, query.row)
+
+
+@inline
+def decoded_score(decoder: Decoder, record: Bytes, query: Query) -> float:
+    if anchor_of(record) != query.anchor:
+        _meet_anchor(decoder, query, anchor_of(record))
+    return record_score(decoder, record, query.tables, query.anchor_score)
+
+
 @inline
 def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
     log_read(best, row, READ_ORIGINAL)
     part = part_of(store, row)
     if given(store.decoder):
-        decoder, record = store.decoder, address(part.originals, place_of(store, row))
-        if anchor_of(record) != query.anchor:
-            query.anchor, by_product = anchor_of(record), query.by_product != 0 or decoder.unit != 0
-            anchor = min(max(query.anchor, 0), decoder.anchors.count - 1)  # damage is found only afterwards
-            query.anchor_score = score_row(query.values, decoder.anchors, anchor, by_product, query.row)
-        return record_score(decoder, record, query.tables, query.anchor_score)
+        return decoded_score(store.decoder, address(part.originals, place_of(store, row)), query)
     found = score_row(query.values, part.originals, place_of(store, row), query.by_product != 0, query.row)
     return found + part.biases[row] * query.length if given(part.biases) else found
 

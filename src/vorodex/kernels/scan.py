@@ -18,8 +18,8 @@ class Lists(Struct):
     components, the j-th at bit 2 * (j // 4) of byte j % 4. Lists without codes have only the line of rows.
     """
 
-    blocks: Bytes
-    starts: Longs  # of each list, in blocks
+    blocks: Bytes  # not given if each list is simply a run of the base's rows
+    starts: Longs  # of each list, in blocks or else in rows
     words: int
     size: int  # of a block, in bytes
     repeats: float  # how many of a near row's entries a query expects to meet

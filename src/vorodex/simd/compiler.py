@@ -1,6 +1,5 @@
 """Turns annotated functions into machine code: once, on first use, and cached on disk."""
 
-import contextlib
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -29,11 +28,12 @@ def _source_digest() -> str:
 
 class _Notice(event.Listener):
     given = False
+    outlook = "later runs reuse them"
 
     def on_start(self, _: Any) -> None:
         if not _Notice.given and sys.stderr:
             _Notice.given = True
-            print("vorodex: compiling kernels for this CPU; later runs reuse them.", file=sys.stderr)
+            print(f"vorodex: compiling kernels for this CPU; {_Notice.outlook}.", file=sys.stderr)
 
     def on_end(self, _: Any) -> None:
         pass
@@ -61,8 +61,10 @@ class Kernel:
         self.function.__qualname__ = f"{self.function.__name__}_{_source_digest()}"
         dispatcher = numba.njit(**_OPTIONS, **self.options)(self.function)
         if not self.options.get("no_cpython_wrapper"):
-            with contextlib.suppress(RuntimeError):  # no folder is writable
+            try:
                 dispatcher.enable_caching()
+            except RuntimeError:
+                _Notice.outlook = "no folder is writable, so set NUMBA_CACHE_DIR to keep them"
         with event.install_listener("numba:compile", _Notice()):
             dispatcher.compile(self.signature)
         dispatcher.disable_compile()
