@@ -3,6 +3,7 @@
 import numpy as np
 import pyarrow.compute as pc
 import pytest
+from index_data import build, clumps, work_of
 
 import vorodex
 
@@ -79,3 +80,33 @@ def test_attribute_oddities():
     assert index.search([0, 1], 1, where={"day": days[0]}).ids == [0]
     with pytest.raises(TypeError, match="text and bytes"):
         index.add([1, 1], attributes={"text": [b"z"]})
+
+
+def test_near_copies_are_grouped_with_linear_work():
+    def work_for(copies):
+        noise = 1e-4 * np.random.default_rng(0).normal(size=(copies, 24))
+        index = build(np.concatenate([clumps(4000), clumps(1, seed=1) + noise]).astype(np.float32))
+        groups = index.duplicates(0.01)[1]
+        assert groups.tolist() == [*range(4000), *[4000] * copies]
+        return work_of(lambda: index.duplicates(0.01))[1]
+
+    assert work_for(16_000) < 6 * work_for(4000)
+
+
+@pytest.mark.parametrize(("gap", "count"), [(1.05, 1), (1.25, 2)])
+def test_clumps_are_joined_by_any_pair_of_their_rows(gap, count):
+    left = np.zeros((2000, 4), np.float32)
+    left[:, 0] = 1e-3 * np.random.default_rng(0).random(2000)
+    left[7, 0] = 0.04
+    groups = build(np.concatenate([left, [gap, 0, 0, 0] - left]).astype(np.float32)).duplicates(1.0, exact=True)[1]
+    assert groups.max() + 1 == count
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_inner_products_whose_recall_rises_in_steps(seed):
+    rng = np.random.default_rng(seed)
+    offset = rng.normal(size=(100, 32))[rng.integers(100, size=10_500)] + 0.5 * rng.normal(size=(10_500, 32)) + 100
+    for x in offset.astype(np.float32), rng.standard_cauchy((10_500, 32)).astype(np.float32):
+        index = build(x[500:], metric="ip")
+        limits = index.search(x[:500], exact=True).distances[:, -1:]
+        assert (index.search(x[:500]).distances <= limits).mean() >= 0.935

@@ -41,6 +41,12 @@ class Reading(NamedTuple):
         return self.recall - self.doubt
 
 
+class Found(NamedTuple):
+    likely: float  # probes, interpolated
+    enough: float  # probes that were tried
+    reading: Reading  # of those
+
+
 def trial_of(snapshot: Snapshot) -> Trial:
     if snapshot.tuning is not None:
         return Trial(snapshot.tuning, np.full(len(snapshot.tuning), -1))
@@ -155,23 +161,24 @@ def calibrate(examiner: Examiner, recall: float) -> Dials:
 
     found = _least_probes(lambda probes: examiner.measure(at(probes), FIRST_TRIALS), 16, min(goal, 0.99), budget, 3)
     if found:
-        count = max(2 * FIRST_TRIALS, int(TRIAL_BYTES / found[1].cost))
-        found = _least_probes(lambda probes: examiner.measure(at(probes), count), found[0], goal, budget, 1.5)
+        count = max(2 * FIRST_TRIALS, int(TRIAL_BYTES / found.reading.cost))
+        found = _least_probes(lambda probes: examiner.measure(at(probes), count), found.likely, goal, budget, 1.5)
     if not found:
         return EVERY_ROW
-    dials = at(found[0])._replace(lists=float(found[1].lists), cost=float(found[1].cost))
-    margins = [share * dials.margin / MARGINS[-1] for share in MARGINS]
-
-    def enough(margin: float) -> bool:
-        return examiner.measure(dials._replace(margin=margin), count).sure >= recall
-
-    return dials._replace(margin=margins[bisect_left(margins, True, hi=len(margins) - 1, key=enough) if coded else -1])
+    dials = at(found.likely)._replace(lists=float(found.reading.lists), cost=float(found.reading.cost))
+    tighter = [dials._replace(margin=share * dials.margin / MARGINS[-1]) for share in MARGINS[:-1] if coded]
+    place = bisect_left(tighter, True, key=lambda tried: examiner.measure(tried, count).sure >= recall)
+    if place < len(tighter):
+        return tighter[place]
+    if examiner.measure(dials, count).recall >= recall:
+        return dials
+    return dials._replace(probes=found.enough, margin=at(found.enough).margin)  # recall rises in a step here
 
 
 def _least_probes(
     measure: Callable[[float], Reading], probes: float, goal: float, budget: float, step: float
-) -> tuple[float, Reading] | None:
-    """The least that reaches `goal`, and a reading near it; None if that costs more than `budget`."""
+) -> Found | None:
+    """The least that reaches `goal`; None if that costs more than `budget`."""
     failed = passed = None
     while not (failed and passed and passed[0] <= 1.01 * step * failed[0]):
         reading = measure(probes)
@@ -182,7 +189,7 @@ def _least_probes(
         else:
             failed = probes, reading
         if passed and passed[0] <= 1:
-            return passed
+            return Found(passed[0], *passed)
         probes = (
             math.sqrt(failed[0] * passed[0])
             if failed and passed
@@ -195,7 +202,7 @@ def _least_probes(
     # Misses fall about as a power of the effort. Within a list or two of one, it moves in steps instead.
     misses = np.log(np.maximum(1 - np.array([failed[1].sure, goal, passed[1].sure]), 1e-4))
     share = (misses[0] - misses[1]) / (misses[0] - misses[2]) if passed[0] > 3 and misses[0] > misses[2] else 1
-    return float(failed[0] * (passed[0] / failed[0]) ** share), passed[1]
+    return Found(float(failed[0] * (passed[0] / failed[0]) ** share), *passed)
 
 
 def level_of(k: int, recall: float) -> tuple[int, float]:

@@ -1,19 +1,15 @@
 """Searches by radius, and those with the stored rows as their queries."""
 
 import math
-import threading
 from collections.abc import Callable, Iterator
-from functools import partial
 
 import numpy as np
 
 from vorodex.index.calibration import DEFAULT_K, dials_for_recall, trial_of, without_own
 from vorodex.index.effort import EVERY_ROW, Dials, effort_for
 from vorodex.index.hits import Hits
-from vorodex.index.lists import find_crowds
 from vorodex.index.searching import nearest, within
 from vorodex.index.snapshot import Snapshot
-from vorodex.kernels.grouping import join
 from vorodex.kernels.search import Effort
 from vorodex.progress import progress
 
@@ -45,8 +41,10 @@ def range_search(snapshot: Snapshot, effort: Effort, queries: np.ndarray, radius
     return [results[i] for i in range(len(queries))]
 
 
-def dials_for_radius(snapshot: Snapshot, radius: float, recall: float, threads: int, stored: bool = False) -> Dials:
-    """The least effort that finds `recall` of the pairs that far more effort finds, for trial or `stored` rows."""
+def dials_for_radius(
+    snapshot: Snapshot, radius: float, recall: float, threads: int, askers: np.ndarray | None = None
+) -> Dials:
+    """The least effort that finds `recall` of the pairs that far more effort finds, for trial rows or `askers`."""
     usual = dials_for_recall(snapshot, DEFAULT_K, recall, threads)
     if usual.probes == math.inf:
         return usual
@@ -57,11 +55,11 @@ def dials_for_radius(snapshot: Snapshot, radius: float, recall: float, threads: 
         kept["least radius"] = float(np.quantile(distances, SPARSEST, method="lower"))
     mantissa, exponent = math.frexp(min(max(radius, kept["least radius"]), 3e38))
     radius = math.ldexp(math.ceil(mantissa * 32) / 32, exponent)  # near radii share a calibration
-    key = "radius", radius, recall, stored
+    key = "radius", radius, recall, askers is None
     if key not in kept:
         queries, own = trial_of(snapshot)
-        if stored:
-            own = np.random.default_rng(0).permutation(snapshot.live_rows())[: max(1500, snapshot.live // 200)]
+        if askers is not None:
+            own = np.random.default_rng(0).permutation(askers)[: max(1500, snapshot.live // 200)]
             queries = snapshot.vectors(own, threads)
         kept[key] = _saturate(snapshot, usual, queries, own, radius, recall, threads)
     return kept[key]  # type: ignore[no-any-return]
@@ -100,7 +98,7 @@ def _saturate(
     return ample
 
 
-def _pieces(
+def in_pieces(
     snapshot: Snapshot, rows: np.ndarray, label: str, threads: int, verbose: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Rows and their vectors, in stored order: one query's lists are then still in the cache for the next."""
@@ -111,7 +109,7 @@ def _pieces(
             advance(len(piece))
 
 
-def _by_id(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
+def by_id(snapshot: Snapshot) -> tuple[np.ndarray, np.ndarray]:
     rows = snapshot.live_rows()
     ids = snapshot.take("ids", rows)
     order = np.argsort(ids)
@@ -126,40 +124,11 @@ def neighbors(
     verbose: bool,
 ) -> tuple[np.ndarray, Hits]:
     """`search` gives the distances and rows of k + 1 neighbours."""
-    ids, rows = _by_id(snapshot)
+    ids, rows = by_id(snapshot)
     places = np.empty(snapshot.count, np.int64)
     places[rows] = np.arange(len(rows))
     hits = Hits(np.empty((len(rows), k), ids.dtype), np.empty((len(rows), k), np.float32))
-    for piece, vectors in _pieces(snapshot, np.sort(rows), "Finding neighbours", threads, verbose):
+    for piece, vectors in in_pieces(snapshot, np.sort(rows), "Finding neighbours", threads, verbose):
         distances, found = without_own(piece, *search(vectors))
         hits.ids[places[piece]], hits.distances[places[piece]] = snapshot.ids_of(found), distances
     return ids, hits
-
-
-def duplicates(
-    snapshot: Snapshot, dials: Dials, radius: float, threads: int, verbose: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """The ids in order, and the number of each one's group, counted in order of first appearance."""
-    parents, lock = np.arange(snapshot.count), threading.Lock()
-    effort = effort_for(snapshot, dials, 0, radius=radius, copies=1)
-    asking = snapshot.is_live(np.arange(snapshot.count))
-    for crowd in find_crowds(partial(snapshot.take, "originals"), snapshot.hashes(threads)):
-        crowd = crowd[snapshot.is_live(crowd)]
-        join(parents, crowd[:1].repeat(len(crowd)), crowd, len(crowd))
-        asking[crowd[1:]] = False
-    for piece, vectors in _pieces(snapshot, np.flatnonzero(asking), "Finding duplicates", threads, verbose):
-
-        def receive(
-            first: int, ends: np.ndarray, distances: np.ndarray, rows: np.ndarray, piece: np.ndarray = piece
-        ) -> None:
-            owners = np.repeat(piece[first : first + len(ends)], np.diff(ends, prepend=0))
-            others = np.where(distances <= np.float32(min(radius, 3e38)), rows, owners)
-            with lock:
-                join(parents, owners, others, len(others))
-
-        within(snapshot, effort, vectors, threads, receive)
-    while not np.array_equal(grandparents := parents[parents], parents):
-        parents = grandparents
-    ids, rows = _by_id(snapshot)
-    _, first_seen, groups = np.unique(parents[rows], return_index=True, return_inverse=True)
-    return ids, np.argsort(np.argsort(first_seen))[groups]

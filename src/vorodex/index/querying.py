@@ -1,6 +1,7 @@
 """From a search's arguments to its effort and its results."""
 
 import math
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from vorodex.index import pairs
 from vorodex.index.calibration import DEFAULT_RECALL, MOST_K, dials_for_nprobe, dials_for_recall
 from vorodex.index.effort import EVERY_ROW, NO_FILTER, Dials, effort_for
 from vorodex.index.filters import Selection
+from vorodex.index.grouping import groups
 from vorodex.index.hits import Hits
 from vorodex.index.reach import reach
 from vorodex.index.searching import exactly, nearest, quick_search
@@ -88,10 +90,10 @@ class Level(NamedTuple):
             return dials_for_nprobe(snapshot, self.nprobe, threads)
         return dials_for_recall(snapshot, k, self.recall, threads)
 
-    def radius_dials(self, snapshot: Snapshot, radius: float, threads: int, stored: bool = False) -> Dials:
+    def radius_dials(self, snapshot: Snapshot, radius: float, threads: int, askers: np.ndarray | None = None) -> Dials:
         if self.nprobe:
             return dials_for_nprobe(snapshot, self.nprobe, threads)
-        return pairs.dials_for_radius(snapshot, radius, self.recall, threads, stored)
+        return pairs.dials_for_radius(snapshot, radius, self.recall, threads, askers)
 
 
 def _effort(
@@ -182,7 +184,7 @@ def duplicates(
         )
     if radius < 0:
         raise ValueError(f"radius must be at least 0, not {radius}")
-    return pairs.duplicates(snapshot, level.radius_dials(snapshot, radius, threads, True), radius, threads, verbose)
+    return groups(snapshot, radius, partial(level.radius_dials, snapshot, radius, threads), threads, verbose)
 
 
 def _hits(ids: np.ndarray, distances: np.ndarray, single: bool) -> Hits:
