@@ -7,6 +7,7 @@ import numpy as np
 
 VECTOR_NAMES = ("vector", "vectors", "embedding", "embeddings", "emb", "vec", "features", "values")
 ID_NAMES = ("id", "ids", "_id")
+HEAD_ROWS = 256  # from which a table's columns are judged
 LISTED = 8
 
 _LABEL = re.compile(

@@ -44,9 +44,9 @@ class Tabular(Source):
             warnings.warn(f"{doubt}, but is taken for a dimension: drop it, or name it as id_column", stacklevel=4)
         ids = self._id or (self._range and self._range["name"])
         used = {self._id, *self.columns}
-        others = [name for name in head if name not in used]
+        self._attributes = [name for name in head if name not in used]
         self.layout = f"vectors in {listed(self.columns)}" + f"; ids in {ids!r}" * bool(ids)
-        self.layout += f"; attributes in {listed(others)}" * bool(others)
+        self.layout += f"; attributes in {listed(self._attributes)}" * bool(self._attributes)
 
     def __len__(self) -> int:
         if self._count is None:
@@ -69,8 +69,10 @@ class Tabular(Source):
             return np.arange(self._range["start"], self._range["stop"], self._range["step"])
         if self._id is None:
             return None
+        # Text is parsed whole in any case, but other formats can leave the attributes on the disk.
+        table = self._table.read({*self.columns, *self._attributes}) if self._table.has_schema else self._others
         with self._naming_rows():
-            return cells.as_ids(plain(self._others[self._id]), self._table.untyped, self._id)
+            return cells.as_ids(plain(table[self._id]), self._table.untyped, self._id)
 
     def read_attributes(self) -> Any:
         table = self._others.drop_columns([self._id] if self._id else [])

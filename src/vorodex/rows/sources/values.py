@@ -6,11 +6,9 @@ from typing import Any
 import numpy as np
 
 from vorodex.rows import checks
-from vorodex.rows.names import id_like_column, is_label
+from vorodex.rows.names import HEAD_ROWS, id_like_column, is_label
 from vorodex.rows.sources.arrays import InMemory
 from vorodex.rows.sources.base import Request, Source
-
-HEAD_ROWS = 256
 
 
 def open_value(x: Any, request: Request) -> Source:

@@ -8,7 +8,8 @@ from typing import Any
 
 import pyarrow as pa
 
-from vorodex.rows.tables.base import HEAD_ROWS, Table
+from vorodex.rows.names import HEAD_ROWS
+from vorodex.rows.tables.base import Table
 
 
 class _File(Table):

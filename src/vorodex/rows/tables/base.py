@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from vorodex.rows.checks import MAX_DIM
 
-HEAD_ROWS = 256
 MAX_COLUMNS = MAX_DIM + 1024
 
 

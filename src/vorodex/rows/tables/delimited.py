@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
+from vorodex.rows.names import HEAD_ROWS
 from vorodex.rows.tables import dialect, text
-from vorodex.rows.tables.base import HEAD_ROWS
 from vorodex.rows.tables.cells import trimmed
 from vorodex.rows.tables.choice import UNNAMED_INDEX
 
@@ -48,9 +48,7 @@ class Delimited(text.TextTable):
             yield self._numbers(chunk, names) or self._texts(chunk, names)
         last_line = chunk.rstrip(b"\r\n \t,;|").rpartition(b"\n")[2]
         if found := re.match(rb'[,;|\s"]*((Grand )?(Totals?|TOTALS?|Sum|SUM))[:"]*\s*[,;|\t]', last_line):
-            raise ValueError(
-                f"the last line of {self.name} starts with {found[1].decode()!r}: remove it, it is no vector"
-            )
+            raise ValueError(f"the last line of {self.name} starts with {found[1].decode()!r}: remove the totals")
 
     def count(self) -> int:
         return sum(len(self._texts(chunk, self._names[:1])) for chunk in self._chunks(text.CHUNK_BYTES))

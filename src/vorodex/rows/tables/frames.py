@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from vorodex.rows.tables.base import HEAD_ROWS, Table
+from vorodex.rows.names import HEAD_ROWS
+from vorodex.rows.tables.base import Table
 from vorodex.rows.tables.vectors import from_vectors, is_list
 
 

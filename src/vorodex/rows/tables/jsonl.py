@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import json as arrow_json
 
+from vorodex.rows.names import HEAD_ROWS
 from vorodex.rows.tables import text
-from vorodex.rows.tables.base import HEAD_ROWS, joined, plain
+from vorodex.rows.tables.base import joined, plain
 
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "an object"}
 
