@@ -110,3 +110,10 @@ def test_inner_products_whose_recall_rises_in_steps(seed):
         index = build(x[500:], metric="ip")
         limits = index.search(x[:500], exact=True).distances[:, -1:]
         assert (index.search(x[:500]).distances <= limits).mean() >= 0.935
+
+
+def test_every_row_of_tight_clumps_is_listed_with_its_own():
+    rng = np.random.default_rng(0)
+    x = (rng.normal(size=(200, 64))[rng.integers(200, size=40_000)] + 0.01 * rng.normal(size=(40_000, 64))).astype("f4")
+    index = build(x)
+    assert (index.search(x, 1, nprobe=2).ids[:, 0] == np.arange(len(x))).mean() > 0.999

@@ -18,6 +18,7 @@ class Route(Struct):
     panels: Panels
     coarse: Panels
     probes: int
+    hinted: int  # whether the last of them is kept for the panel of a row's previous centroid, if the others miss it
     homes: Ints  # each centroid's slot; it may also be a guest in others
 
 
@@ -105,13 +106,12 @@ def _group_visits(route: Route, count: int, previous: Ints, room: Batch) -> None
         ends[panel] = 0
     for i in range(count):
         own = probed + i * probes
-        if previous[i] >= 0:  # a row always meets its last centroid again, so a miss cannot make it worse off
-            met = 0
-            for turn in range(probes):
+        if route.hinted:  # a row always meets its last centroid again, so a miss cannot make it worse off
+            met = int(previous[i] < 0)
+            for turn in range(0 if met else probes - 1):
                 for slot in range(0, PANEL, LANES):
                     met |= bits(load(route.panels.members, max(own[turn], 0) * PANEL + slot) == previous[i])
-            if not met or own[probes - 1] < 0:
-                own[probes - 1] = route.homes[previous[i]] // PANEL
+            own[probes - 1] = -1 if met else route.homes[previous[i]] // PANEL
         for turn in range(probes):
             if own[turn] >= 0:
                 ends[own[turn] + 1] += 1

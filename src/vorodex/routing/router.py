@@ -11,7 +11,7 @@ from vorodex.simd.memory import aligned
 from vorodex.threads import spread
 
 GROUPED_FROM = 512  # centroids; fewer are always compared in full
-PROBE_LADDER = (1, 2, 3, 4, 5, 6, 8, 11, 14, 18, 24, MOST_CHOICES)
+PROBE_LADDER = (1, 2, 3, 4, 5, 6, 8, 11, 14, 18, 24, MOST_CHOICES - 1)
 TRIAL_ROWS = 1024
 PIECE_BYTES = 1 << 19  # a piece's rows stay in the second-level cache while the panels go by
 
@@ -68,7 +68,7 @@ class Router:
             if self.nearest(rows, start, stop, 1, previous)[1].sum(dtype=np.float64) <= limit:
                 return
         # Among very many panels, the most that a row can visit loses little and saves a great deal.
-        self.probes = MOST_CHOICES if worthwhile > 4 * MOST_CHOICES else 0
+        self.probes = PROBE_LADDER[-1] if worthwhile > 4 * MOST_CHOICES else 0
 
     def nearest(
         self, rows: Rows, start: int, stop: int, wanted: int, previous: np.ndarray | None = None
@@ -80,6 +80,8 @@ class Router:
         count = stop - start
         found, distances = np.empty((count, wanted), np.int32), np.empty((count, wanted), np.float32)
         route = self._route()
+        if previous is not None and route.probes:
+            route = route.replace(probes=min(route.probes + 1, MOST_CHOICES), hinted=True)
         panels = route.panels
         last = np.full(count, -1, np.int32) if previous is None else previous
         stride = coded_size(rows.dim) if self.coded else 4 * rows.width
