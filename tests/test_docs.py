@@ -10,7 +10,7 @@ import vorodex
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path.read_text("utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-RUN_ELSEWHERE = {"gpu", "distributed", "clustering"}  # by the tests that set up a device or Ray
+RUN_ELSEWHERE = {"gpu", "distributed"}  # by the tests that set up a device or Ray
 CHECKED_BELOW = {"faiss", "scikit-learn"}
 
 

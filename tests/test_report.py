@@ -72,6 +72,20 @@ def test_a_file_brings_its_metric_and_queries_and_options_reach_the_build(run):
     assert readings()["nprobe=1"]["recall"] < readings()["nprobe=2"]["recall"]
 
 
+def test_product_codes_are_measured_against_the_original_rows(run):
+    rows = np.random.default_rng(1).normal(size=(9000, 16)).astype(np.float32)
+    np.save("noise.npy", rows)
+    np.save("queries.npy", queries := QUERIES[:, :16] / 3)
+    printed = run("eval noise.npy --kind pq --code-bytes 4 --queries queries.npy -o table.csv --html page.html")
+    index = vorodex.Index.build(rows, kind="pq", code_bytes=4, random_state=0)
+    truth = np.square(queries[:, None] - rows).sum(axis=2).argsort()[:, :10]
+    found = [np.isin(true, index.search(query, nprobe=4).ids) for query, true in zip(queries, truth, strict=True)]
+    assert readings()["nprobe=4"]["recall"] == pytest.approx(np.mean(found), abs=0.0021)
+    assert "recall=0.9" not in readings() and "beyond codes of 4 bytes" in printed.err
+    index.save("codes.vdx")
+    assert "need the original rows" in run("eval codes.vdx", status=1).err
+
+
 def test_ties_count_as_found(run):
     np.save("copies.npy", np.tile(ROWS[:50], (60, 1)))
     run("eval copies.npy -o table.csv")

@@ -6,8 +6,9 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
+from vorodex.cluster.estimator import note_columns
 from vorodex.index.index import Index
 from vorodex.rows import checks
 from vorodex.rows.sources import open_source
@@ -66,7 +67,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         checks.real_number("recall", self.recall, above=0, at_most=1)
         metric, x = checks.one_of("metric", self.metric, _METRICS), open_source(X).matrix()
         index = Index.build(x, metric=_METRICS[metric], threads=self.threads, random_state=self.random_state)
-        self._note_columns(X, x, reset=True)
+        note_columns(self, X, x, reset=True)
         self.index_, self._rooted = index, metric not in ("sqeuclidean", "cosine")
         self.n_samples_fit_ = self._n_features_out = len(x)
         return self
@@ -81,7 +82,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             hits = self.index_.neighbors(k, recall=self.recall, threads=self.threads)[1]
         else:
             x = open_source(X).matrix()
-            self._note_columns(X, x, reset=False)
+            note_columns(self, X, x, reset=False)
             hits = self.index_.search(x, k, recall=self.recall, threads=self.threads)
         distances = hits.distances.astype(np.float64)
         return (np.sqrt(distances) if self._rooted else distances, hits.ids) if return_distance else hits.ids
@@ -107,7 +108,3 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         starts = np.arange(0, rows.size + 1, rows.shape[1])
         graph = sparse.csr_matrix((weights, rows.ravel(), starts), shape=(len(rows), self.n_samples_fit_))
         return sparse.csr_array(graph) if get_config().get("sparse_interface") == "sparray" else graph
-
-    def _note_columns(self, X: Any, x: np.ndarray, reset: bool) -> None:
-        named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape
-        validate_data(self, X if named else x, reset=reset, skip_check_array=True)

@@ -20,6 +20,7 @@ from vorodex.cli.options import (
 )
 
 PAGE_SUFFIXES = (".html", ".htm")
+ToBuild = Option(help="For a file, as in 'vorodex build'.")
 
 
 def evaluate(
@@ -29,10 +30,11 @@ def evaluate(
     sample: Annotated[int, Option(min=1, help="The most queries to use.")] = 1000,
     html: Annotated[Path | None, Option(help="Also write a page with plots here.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Also write the table here, as for 'search'.")] = None,
-    metric: Annotated[str | None, Option(help="For a file, as in 'vorodex build'.")] = None,
-    kind: Annotated[str | None, Option(help="For a file, as in 'vorodex build'.")] = None,
-    nlist: Annotated[int | None, Option(help="For a file, as in 'vorodex build'.")] = None,
-    spill: Annotated[int | None, Option(help="For a file, as in 'vorodex build'.")] = None,
+    metric: Annotated[str | None, ToBuild] = None,
+    kind: Annotated[str | None, ToBuild] = None,
+    nlist: Annotated[int | None, ToBuild] = None,
+    spill: Annotated[int | None, ToBuild] = None,
+    code_bytes: Annotated[int | None, ToBuild] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
     threads: Threads = None,
@@ -44,11 +46,12 @@ def evaluate(
 
     outputs.check_files([output], inputs=[path, queries])
     outputs.check_files([html], inputs=[path, queries], suffixes=PAGE_SUFFIXES)
-    settings, verbose = given(metric=metric, kind=kind, nlist=nlist, spill=spill), terminal.shows_progress()
+    settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes)
+    verbose = terminal.shows_progress()
     asked = open_rows(queries, vector_column, None, "test") if queries else None
     if is_index(path):
         for name in settings:
-            raise BadParameter(f"--{name} is for building from a file, and {path} is an index")
+            raise BadParameter(f"--{name.replace('_', '-')} is for building from a file, and {path} is an index")
         chosen = trial.of_index(load_index(path, threads), asked, sample)
     else:
         source = open_rows(path, vector_column, id_column)

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,22 +34,28 @@ def recalls(distances: np.ndarray, true_distances: np.ndarray) -> np.ndarray:
 
 
 def evaluate(trial: Trial, k: int, verbose: bool = False) -> list[Reading]:
-    """Doubling `nprobe` until nearly all is found or exact search is as good; then by `recall`; then exact search."""
-    bench, nlist = _Bench(trial, k), trial.index.nlist
-    ladder, by_lists = [1 << power for power in range(max(nlist - 1, 0).bit_length())], []
+    """Doubling `nprobe` for as long as that pays; then by `recall`; then exact search."""
+    bench, nlist, readings = _Bench(trial, k), trial.index.nlist, []
+    ladder = [1 << power for power in range(max(nlist - 1, 0).bit_length())]
     with progress("Measuring", len(ladder) + len(RECALLS), verbose) as advance:
-        exact = bench.exact()
+        exact, before = bench.exact(), 0.0
         for nprobe in ladder:
-            by_lists.append(bench.measure(nprobe=nprobe))
+            readings.append(reading := bench.measure(nprobe=nprobe))
             advance(1)
-            if by_lists[-1].recall >= FULL_RECALL or by_lists[-1].median_us > exact.median_us:
+            at_limit_of_codes = trial.index.kind == "pq" and FULL_RECALL * reading.recall < before
+            if reading.recall >= FULL_RECALL or reading.median_us > exact.median_us or at_limit_of_codes:
                 break
-        advance(len(ladder) - len(by_lists))
-        by_recall = []
+            before = reading.recall
+        advance(len(ladder) - len(readings))
         for recall in RECALLS:
-            by_recall.append(bench.measure(recall=recall))
+            try:
+                trial.index.search(bench.queries[0], k, recall=recall)
+            except ValueError as refusal:  # the queries have passed already, so it is beyond a pq index's codes
+                warnings.warn(str(refusal), stacklevel=1)
+                break
+            readings.append(bench.measure(recall=recall))
             advance(1)
-    return [*by_lists, *by_recall, exact]
+    return [*readings, exact]
 
 
 class _Bench:
