@@ -1,0 +1,117 @@
+"""Finding or starting a Ray, and waiting for its results."""
+
+import atexit
+import logging
+import os
+import site
+import tempfile
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants, services
+from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorError, RayTaskError
+
+from vorodex.storage import StorageError
+
+DEATHS = (RayActorError, ActorUnschedulableError, ObjectLostError)  # of an actor, or of its node
+_USERS_ERRORS = (ValueError, TypeError, OSError, StorageError)
+
+
+def connect(address: str | None = None) -> None:
+    """Use the Ray at `address`: "host:port", "auto", or "local" for a new one that keeps to this machine.
+
+    Other calls do this themselves without an address. They then use the Ray that this process is connected to, that
+    `RAY_ADDRESS` names or that `ray start` started, and else a local one.
+    """
+    if ray.is_initialized():
+        if address not in (None, "auto") and address != (current := _current_address()):
+            raise ValueError(f"cannot use the Ray at {address!r}: this process is connected to {current!r} already")
+        return
+    address = address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None) or "local"
+    if address == "local":
+        with kept_local() as settings:
+            ray.init("local", logging_level=logging.WARNING, **settings)
+    else:
+        ray.init(address, logging_level=logging.WARNING)
+    _joined[ray.get_runtime_context().gcs_address] = address
+
+
+_joined: dict[str, str] = {}  # what the user called each Ray
+
+
+def _current_address() -> str:
+    address: str = ray.get_runtime_context().gcs_address
+    return _joined.get(address, address)
+
+
+@contextmanager
+def kept_local() -> Iterator[dict[str, Any]]:
+    """Ray nodes that start in this block, with the settings that it yields, use loopback and nothing else."""
+    home = _private_home()
+    changes = {
+        "HOME": home,
+        "USERPROFILE": home,
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # means loopback on Linux too
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": _report_sink(),
+        # Workers must still find the user's packages and compiled kernels.
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", os.path.expanduser("~/.cache")),
+    }
+    before, clustered = {name: os.environ.get(name) for name in changes}, ray_constants.ENABLE_RAY_CLUSTER
+    os.environ.update(changes)
+    ray_constants.ENABLE_RAY_CLUSTER = False  # the variable was read when Ray was imported
+    try:
+        yield {"include_dashboard": False, "resources": {"TPU": 0}}  # Ray asks the cloud about any TPU that it finds
+    finally:
+        ray_constants.ENABLE_RAY_CLUSTER = clustered
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+@cache
+def _private_home() -> str:
+    """Without this file in its home, a head node asks the clouds' metadata addresses which one it is in."""
+    home = tempfile.TemporaryDirectory(prefix="vorodex-ray-")
+    atexit.register(home.cleanup)
+    Path(home.name, "ray_bootstrap_config.yaml").write_text("{}\n")
+    return home.name
+
+
+class _Discarding(BaseHTTPRequestHandler):
+    def do_POST(self) -> None:
+        self.send_response_only(204)
+        self.end_headers()
+
+
+@cache
+def _report_sink() -> str:
+    """With usage reports turned off, a head node may still post a notice that says so."""
+    server = HTTPServer(("127.0.0.1", 0), _Discarding)
+    threading.Thread(target=server.serve_forever, args=[None], daemon=True).start()
+    return f"http://127.0.0.1:{server.server_port}/"
+
+
+def results(refs: list[Any], advance: Callable[[float], None] | None = None) -> list[Any]:
+    """`ray.get`, which raises bad input as the error that it is on one machine. `advance` is told each share done."""
+    try:
+        waiting = refs
+        while waiting and advance:
+            done, waiting = ray.wait(waiting)
+            ray.get(done)
+            advance(1 / len(refs))
+        return list(ray.get(refs))
+    except RayTaskError as error:
+        cause = error.cause
+        if isinstance(cause, _USERS_ERRORS + DEATHS):
+            raise cause from None
+        raise

@@ -1,0 +1,1 @@
+"""An index whose shards are Ray actors."""

@@ -1,0 +1,1 @@
+"""A fit whose rows and sums stay on Ray workers."""

@@ -1,0 +1,54 @@
+"""One Ray of several nodes for all tests, which keeps to this machine."""
+
+import os
+import signal
+from contextlib import contextmanager
+from functools import cache
+
+import pytest
+import ray
+from ray.cluster_utils import Cluster
+
+from vorodex.distributed.runtime import kept_local
+
+# A dead node is noticed within seconds, but a busy one is not taken for dead.
+HEALTH = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "health_check_failure_threshold": 4}
+
+
+@cache
+def _started():
+    with kept_local() as settings:
+        nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "_system_config": HEALTH, **settings})
+        nodes.add_node(num_cpus=1, resources=settings["resources"])
+    return nodes
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    """A head with two CPUs and a node with one."""
+    with kept_local():
+        ray.shutdown()
+        ray.init(_started().address, log_to_driver=False)
+        yield _started()
+        ray.shutdown()
+
+
+@contextmanager
+def spare_node(cluster, cpus=1, gpus=0):
+    """Yields a function that kills the node."""
+    with kept_local() as settings:
+        node = cluster.add_node(num_cpus=cpus, num_gpus=gpus, resources=settings["resources"])
+
+    def kill_node():
+        if node in cluster.worker_nodes:
+            cluster.remove_node(node, allow_graceful=False)
+
+    try:
+        yield kill_node
+    finally:
+        if node in cluster.worker_nodes:
+            cluster.remove_node(node)
+
+
+def kill(actor):
+    os.kill(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())), signal.SIGKILL)
