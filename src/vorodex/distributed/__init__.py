@@ -11,14 +11,18 @@ if TYPE_CHECKING:
     from vorodex.distributed.runtime import connect
     from vorodex.distributed.serving.crew import LostWritesError
     from vorodex.distributed.serving.sharded import ShardedIndex
+    from vorodex.distributed.training.fitting import fit
+    from vorodex.distributed.training.labelling import predict
 
-__all__ = ["LostWritesError", "ShardedIndex", "connect"]
+__all__ = ["LostWritesError", "ShardedIndex", "connect", "fit", "predict"]
 
 # Imported on first use, so that a worker starts with only what it needs.
 _HOMES = {
     "LostWritesError": "serving.crew",
     "ShardedIndex": "serving.sharded",
     "connect": "runtime",
+    "fit": "training.fitting",
+    "predict": "training.labelling",
 }
 
 

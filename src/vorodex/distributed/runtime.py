@@ -101,17 +101,15 @@ def _report_sink() -> str:
     return f"http://127.0.0.1:{server.server_port}/"
 
 
-def results(refs: list[Any], advance: Callable[[float], None] | None = None) -> list[Any]:
-    """`ray.get`, which raises bad input as the error that it is on one machine. `advance` is told each share done."""
+def results(refs: list[Any], advance: Callable[[float], None] = lambda share: None) -> list[Any]:
+    """`ray.get` in order, which raises bad input as the error that it is on one machine."""
+    values = []
     try:
-        waiting = refs
-        while waiting and advance:
-            done, waiting = ray.wait(waiting)
-            ray.get(done)
+        for ref in refs:
+            values.append(ray.get(ref))
             advance(1 / len(refs))
-        return list(ray.get(refs))
     except RayTaskError as error:
-        cause = error.cause
-        if isinstance(cause, _USERS_ERRORS + DEATHS):
-            raise cause from None
+        if isinstance(error.cause, _USERS_ERRORS + DEATHS):
+            raise error.cause from None
         raise
+    return values

@@ -35,6 +35,7 @@ class Share(NamedTuple):
 
     ranges: list[tuple[Part, int, int]]
     first: int
+    name: str  # of the whole; what follows it in a file's path may hold attributes, such as lang=en
     dim: int
     dtype: np.dtype
 
@@ -43,11 +44,12 @@ class Share(NamedTuple):
         return sum(stop - start for _, start, stop in self.ranges)
 
     def opened(self) -> Source:
-        return Folder(Path(self.ranges[0][0].name), [_Range(*it, self.dim, self.dtype) for it in self.ranges])
+        return Folder(Path(self.name), [_Range(*it, self.dim, self.dtype) for it in self.ranges])
 
 
 class Scattered(NamedTuple):
     parts: list[Part]
+    name: str
     dim: int
     dtype: np.dtype
     metric: str | None = None
@@ -59,7 +61,7 @@ class Scattered(NamedTuple):
             return _from_dataset(x, columns)
         source, on_disk = open_source(x, **columns), isinstance(x, str | os.PathLike)
         parts = [Part(part if on_disk else ray.put(part), {}, part.name, len(part)) for part in source.parts]
-        return cls(parts, source.dim, source.dtype, source.metric)
+        return cls(parts, source.name, source.dim, source.dtype, source.metric)
 
     @property
     def rows(self) -> int:
@@ -76,7 +78,7 @@ class Scattered(NamedTuple):
             for number in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(last)):
                 part, start = self.parts[number], int(starts[number])
                 ranges += [(part, max(first - start, 0), min(last - start, part.rows))] * bool(part.rows)
-            shares.append(Share(ranges, first, self.dim, self.dtype))
+            shares.append(Share(ranges, first, self.name, self.dim, self.dtype))
         return shares
 
 
@@ -154,4 +156,4 @@ def _from_dataset(dataset: Any, columns: dict[str, Any]) -> Scattered:
     if len(dims) > 1:
         raise ValueError(f"the Dataset has rows of {dims[0]:,} and of {dims[-1]:,} dimensions")
     parts = [Part(block, columns, f"block {n} of the Dataset", rows) for n, (block, rows, _, _) in enumerate(found)]
-    return Scattered(parts, dims[0], np.result_type(*{dtype for *_, dtype in found}))
+    return Scattered(parts, "the Dataset", dims[0], np.result_type(*{dtype for *_, dtype in found}))

@@ -4,6 +4,7 @@ import numpy as np
 
 from vorodex.distributed.serving.territories import territories
 from vorodex.index import centroids as training
+from vorodex.index.means import Means
 from vorodex.routing.exact import true_nearest
 from vorodex.rows.frame import Frame
 
@@ -37,7 +38,7 @@ class Atlas:
         points, rng = as_points(sample, metric), np.random.default_rng(seed)
         frame = Frame.around(points, "l2")
         hashes, everyone = frame.survey(points, threads), np.arange(len(points))
-        found = training.train(frame.rows(points), hashes, everyone, count, False, rng, threads)[0].points
+        found = training.train(frame.rows(points), hashes, everyone, count, False, rng, Means(threads))[0].points
         centroids = frame.restore(found - frame.centre).astype(np.float64 if frame.origin.any() else np.float32)
         atlas = cls(centroids, np.zeros(len(centroids), np.int32), shards, metric)
         nearest = atlas._nearest(sample[:: -(-len(sample) // LINKED_ROWS)], LINKS, threads)[1]

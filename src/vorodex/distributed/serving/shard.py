@@ -105,9 +105,9 @@ class Shard:
             new = new.but(attributes=widened)
         if len(hand.ids):
             new = changes.without_rows(new, rows)
-            new = writing.stored(new, hand.x, hand.ids, hand.table, False, self._threads, False)[0]
+            new = writing.stored(new, hand.x, hand.ids, hand.table, False, self._index._means())[0]
         elif len(rows):
-            new = writing.without(new, rows, self._threads, False)
+            new = writing.without(new, rows, self._index._means())
         self._pending = _Change(version, new, gone, hand.ids)
         return _facts(version, new)
 

@@ -48,7 +48,8 @@ class ShardedIndex:
         self.local: str = settings["local"]
         self._wear: int = settings.get("wear", 0)  # rows changed since the last calibration
         self._reaches = {(k, r): Reach(bar, Level(*level)) for k, r, bar, level in settings.get("reaches", ())}
-        self._blank = Index(self.dim)._snapshot
+        self._empty = Index(self.dim)  # reads and checks arguments as any index does
+        self._blank = self._empty._snapshot
 
     @classmethod
     def build(
@@ -125,7 +126,7 @@ class ShardedIndex:
         With `nprobe`, the shards of that many nearest centroids each scan that many lists. A filter asks all shards.
         """
         matrix, single = self._checked(queries, "queries", "query")
-        k, level = checks.whole_number("k", k, 1, checks.MAX_ROWS), Level.of(recall, nprobe, exact)
+        k, level = checks.whole_number("k", k, 1, checks.MAX_ROWS), Level.of(self._blank, recall, nprobe, exact)
         asked, own_level = self._route(matrix, k, level, where is not None or among is not None)
         hits = self._gather(matrix, k, asked, own_level, where, among)
         if where is None and among is None and own_level != EXACT:
@@ -139,7 +140,7 @@ class ShardedIndex:
         self, queries: Any, k: int = 10, *, recall: float | None = None, nprobe: int | None = None
     ) -> np.ndarray:
         """For each query and shard, whether `search` sends the query there."""
-        k, level = checks.whole_number("k", k), Level.of(recall, nprobe, False)
+        k, level = checks.whole_number("k", k), Level.of(self._blank, recall, nprobe, False)
         return self._route(self._checked(queries, "queries", "query")[0], k, level, False)[0]
 
     def _route(self, queries: np.ndarray, k: int, level: Level, filtered: bool) -> tuple[np.ndarray, Level]:
@@ -209,10 +210,11 @@ class ShardedIndex:
 
     def add(self, x: Any, *, ids: Any = None, attributes: Any = None) -> np.ndarray:
         """Store rows, and return their ids. An id that exists is refused."""
-        return self._store(x, ids, attributes, False)
+        return self._store(*self._empty._opened(x, ids, attributes), False)
 
-    def upsert(self, x: Any, *, ids: Any, attributes: Any = None) -> None:
+    def upsert(self, x: Any, *, ids: Any = None, attributes: Any = None) -> None:
         """Store rows in place of any with these ids, in whichever shards. They keep the attributes not given."""
+        x, ids, attributes = self._empty._opened(x, ids, attributes)
         if ids is None:
             raise TypeError("upsert needs ids")
         self._store(x, ids, attributes, True)
