@@ -81,13 +81,13 @@ class CpuBackend:
     def restore(self, saved: dict[str, np.ndarray]) -> None:
         coded, probes, steps = saved["routing"].tolist()
         self._route(bool(coded))
-        self.router.probes, self._steps = probes, steps
+        self.router.probes, self.router.moves, self._steps = probes, steps - 1, steps
         for name, array in self._arrays().items():
             array[:] = saved[name]
         self.router.refresh()
 
     def _arrays(self) -> dict[str, np.ndarray]:
-        groups = {"group_means": self.router.groups.means} if self.router.groups else {}
+        groups = self.router.groups.arrays() if self.router.groups else {}
         return {**vars(self.state), **groups, "labels": self.labels}
 
     def _route(self, coded: bool) -> None:

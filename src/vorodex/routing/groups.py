@@ -31,8 +31,13 @@ class Groups:
         self.homes = np.zeros(k, np.int32)
         self._residents = self.panels.replace(members=self.panels.members.copy(), means=self.means)
 
+    def arrays(self) -> dict[str, np.ndarray]:
+        """All that `pack` goes by."""
+        seats = {"group_members": self.panels.members, "group_residents": self._residents.members}
+        return {"group_means": self.means, "group_homes": self.homes, **seats}
+
     def regroup(self, nearest_means: Callable[[Rows, int, int, int], tuple[np.ndarray, np.ndarray]]) -> None:
-        """Take one step of balanced k-means on the centroids, and pack them."""
+        """Take one step of balanced k-means on the centroids. They must then be packed."""
         k, panels = self.centroids.count, self.panels
         choices, distances = nearest_means(self.centroids, 0, k, CHOICES)
         margins = distances - distances[:, :1]
@@ -49,6 +54,9 @@ class Groups:
             members=panels.members,
         )
         seat(seating)
+
+    def pack(self) -> None:
+        panels = self.panels
         pack(self.centroids, self._residents, self.threads)
         piece = max(1, 4096 // panels.words)
         spread(lambda start, stop: copy_guests(panels, self.homes, start, stop), panels.count, piece, self.threads)

@@ -13,6 +13,7 @@ from vorodex.threads import spread
 GROUPED_FROM = 512  # centroids; fewer are always compared in full
 PROBE_LADDER = (1, 2, 3, 4, 5, 6, 8, 11, 14, 18, 24, MOST_CHOICES - 1)
 TRIAL_ROWS = 1024
+REGROUP_EVERY = 2  # moves; revival, which alone moves a centroid far, comes no more often
 PIECE_BYTES = 1 << 19  # a piece's rows stay in the second-level cache while the panels go by
 
 
@@ -24,7 +25,7 @@ class Router:
 
     def __init__(self, centroids: Rows, coded: bool, threads: int, grouped: bool = False) -> None:
         self.centroids, self.coded, self.threads = centroids, coded, threads
-        self.probes = 0
+        self.probes = self.moves = 0
         self._rooms: list[Batch] = []
         self._all = Route(panels=in_order(centroids, coded, threads))
         self._all_stale = self._groups_stale = False
@@ -36,10 +37,13 @@ class Router:
 
     def refresh(self) -> None:
         self._all_stale = self._groups_stale = True
+        self.moves += 1
 
     def _regroup(self, groups: Groups) -> None:
-        self._coarse.refresh()
-        groups.regroup(self._coarse.nearest)
+        if self.moves % REGROUP_EVERY == 0:
+            self._coarse.refresh()
+            groups.regroup(self._coarse.nearest)
+        groups.pack()
         self._coarse.refresh()
         self._grouped = Route(panels=groups.panels, coarse=self._coarse._route().panels, homes=groups.homes)
         self._groups_stale = False

@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast, get_type_hints
 import numba
 import xxhash
 from numba.core import event
+from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import typeof_impl
 
@@ -39,6 +40,13 @@ class _Notice(event.Listener):
         pass
 
 
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """Numba would first import all that it can compile, which takes 0.3 s, and which no kernel calls."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
 class Kernel:
     """A function whose annotations are its one signature. Other kernels can call it."""
 
@@ -62,7 +70,7 @@ class Kernel:
         dispatcher = numba.njit(**_OPTIONS, **self.options)(self.function)
         if not self.options.get("no_cpython_wrapper"):
             try:
-                dispatcher.enable_caching()
+                dispatcher._cache = _Cache(self.function)
             except RuntimeError:
                 _Notice.outlook = "no folder is writable, so set NUMBA_CACHE_DIR to keep them"
         with event.install_listener("numba:compile", _Notice()):
