@@ -4,6 +4,7 @@ import csv
 
 import h5py
 import numpy as np
+import pandas as pd
 import pytest
 import test_cli
 
@@ -70,6 +71,16 @@ def test_a_file_brings_its_metric_and_queries_and_options_reach_the_build(run):
     for fact in ["Rows 4,000", "Metric cosine", "Kind flat", "Lists 16,", "Queries 100 from set.hdf5"]:
         assert fact in printed
     assert readings()["nprobe=1"]["recall"] < readings()["nprobe=2"]["recall"]
+
+
+@pytest.mark.parametrize("queries", ["queries.npy", "queries.parquet"])
+def test_columns_are_named_for_the_tables_only(run, queries):
+    names = [f"page-{i}" for i in range(len(ROWS))]
+    pd.DataFrame({"url": names, "title": list(ROWS[:, :3]), "body": list(ROWS)}).to_parquet("rows.parquet")
+    pd.DataFrame({"title": list(QUERIES[:, :3]), "body": list(QUERIES)}).to_parquet("queries.parquet")
+    assert (
+        f"100 from {queries}" in run(f"eval rows.parquet --vector-column body --id-column url --queries {queries}").out
+    )
 
 
 def test_product_codes_are_measured_against_the_original_rows(run):

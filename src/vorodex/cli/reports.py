@@ -27,7 +27,7 @@ def evaluate(
     path: Annotated[Path, Argument(metavar="FILE_OR_INDEX", help="A saved index, or vectors as for 'vorodex build'.")],
     queries: Annotated[Path | None, Option(help="A file of queries. Default: the file's own, else some rows.")] = None,
     k: Annotated[int, Option("-k", min=1, max=2000, help="Neighbours for each query.")] = 10,
-    sample: Annotated[int, Option(min=1, help="The most queries to use.")] = 1000,
+    sample: Annotated[int, Option(min=10, help="The most queries to use.")] = 1000,
     html: Annotated[Path | None, Option(help="Also write a page with plots here.")] = None,
     output: Annotated[Path | None, Option("--output", "-o", help="Also write the table here, as for 'search'.")] = None,
     metric: Annotated[str | None, ToBuild] = None,
@@ -39,7 +39,7 @@ def evaluate(
     id_column: IdColumn = None,
     threads: Threads = None,
 ) -> None:
-    """Measure recall and latency on your own rows, against exact search."""
+    """Measure recall and latency against exact search."""
     import numpy as np
 
     from vorodex.report import evaluation, trial
@@ -48,13 +48,17 @@ def evaluate(
     outputs.check_files([html], inputs=[path, queries], suffixes=PAGE_SUFFIXES)
     settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes)
     verbose = terminal.shows_progress()
-    asked = open_rows(queries, vector_column, None, "test") if queries else None
-    if is_index(path):
+    saved, asked, layout = is_index(path), None, None
+    if queries:
+        alike = saved or queries.suffix.lower() == path.suffix.lower()
+        asked = open_rows(queries, vector_column if alike else None, id_column if saved else None, "test")
+    if saved:
         for name in settings:
             raise BadParameter(f"--{name.replace('_', '-')} is for building from a file, and {path} is an index")
         chosen = trial.of_index(load_index(path, threads), asked, sample)
     else:
         source = open_rows(path, vector_column, id_column)
+        layout = source.layout
         if asked is None and source.has_queries:
             asked = open_rows(path, None, None, "test")
         settings = {"metric": source.metric or "l2", **settings, "threads": threads, "random_state": 0}
@@ -63,7 +67,7 @@ def evaluate(
         compare_metrics(queries, asked.metric, chosen.index)
     readings = evaluation.evaluate(chosen, k, verbose)
     facts = describe_index(chosen.index) | {"Queries": chosen.origin}
-    terminal.show_facts(facts)
+    terminal.show_facts(given(Found=layout) | facts)
     terminal.say("")
     terminal.say(f"The {k:,} nearest, one query a call, on one thread:")
     terminal.show_table(evaluation.HEADINGS, evaluation.table(readings))
@@ -87,7 +91,7 @@ def playground(
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
 ) -> None:
-    """Watch Lloyd and e-means side by side, and drag a query through an index."""
+    """Watch Lloyd, e-means and a search in a browser."""
     import webbrowser
 
     if not file and (clusters or vector_column or id_column):

@@ -46,7 +46,7 @@ function showFit(method, passes) {
     }),
   );
   for (const [kind, d] of Object.entries(moves)) add(svg, "path", { d, class: kind });
-  for (const centroid of steps[step]) circle(svg, centroid, 5.5, { class: "mark" });
+  for (const centroid of steps[step]) circle(svg, centroid, set.k > 20 ? 3.5 : 5.5, { class: "mark" });
 
   const [state, done] = [byId(`${method}-state`), step === run.passes.length - 1];
   const verdict = isStuck(run) ? `stuck ${percent(excess(run.errors[step]))} above the best` : "as good as the best";
