@@ -2,7 +2,7 @@
 
 import os
 import signal
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 import pytest
@@ -35,20 +35,26 @@ def cluster():
 
 @contextmanager
 def spare_node(cluster, cpus=1, gpus=0):
-    """Yields a function that kills the node."""
     with kept_local() as settings:
         node = cluster.add_node(num_cpus=cpus, num_gpus=gpus, resources=settings["resources"])
-
-    def kill_node():
-        if node in cluster.worker_nodes:
-            cluster.remove_node(node, allow_graceful=False)
-
     try:
-        yield kill_node
+        yield node
     finally:
         if node in cluster.worker_nodes:
             cluster.remove_node(node)
 
 
+def pid_of(actor):
+    return ray.get(actor.__ray_call__.remote(lambda _: os.getpid()))
+
+
 def kill(actor):
-    os.kill(ray.get(actor.__ray_call__.remote(lambda _: os.getpid())), signal.SIGKILL)
+    os.kill(pid_of(actor), signal.SIGKILL)
+
+
+def kill_node(cluster, node, pids):
+    """With the actors on it, which would go on answering for a while."""
+    cluster.remove_node(node, allow_graceful=False)
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)

@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import ray
-from ray_cluster import cluster, kill, spare_node  # noqa: F401
+from ray_cluster import cluster, kill, kill_node, pid_of, spare_node  # noqa: F401
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
 
 from vorodex import KMeans, distributed
@@ -55,6 +55,11 @@ def during(monkeypatch, events):
     monkeypatch.setattr(backend.RayBackend, "step", eventful)
 
 
+def seated(team, node):
+    where = [worker.__ray_call__.remote(lambda _: ray.get_runtime_context().get_node_id()) for worker in team.workers]
+    return ray.get(where).index(node.node_id)
+
+
 def test_error_is_that_of_one_machine(fitted):
     local = [KMeans(K, random_state=seed).fit(X) for seed in range(3)]
     assert fitted.inertia_ < 1.002 * np.mean([model.inertia_ for model in local])
@@ -78,9 +83,12 @@ def test_killed_workers_and_nodes_cost_no_quality(fitted, folder, cluster, monke
     last, sizes = len(fitted.history_) - 1, []
     monkeypatch.setattr(backend, "INTERVAL", 0.5)
     monkeypatch.setattr(backend, "TIME_SHARE", 0.5)
-    with spare_node(cluster) as kill_node:
+    with spare_node(cluster) as spare:
         events = {
-            9: lambda team: (sizes.append(len(team.workers)), kill_node()),
+            9: lambda team: (
+                sizes.append(len(team.workers)),
+                kill_node(cluster, spare, [pid_of(team.workers[seated(team, spare)])]),
+            ),
             last - 1: lambda team: (sizes.append(len(team.workers)), kill(team.workers[-1])),
         }
         during(monkeypatch, events)

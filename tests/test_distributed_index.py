@@ -4,7 +4,7 @@ import threading
 import numpy as np
 import pyarrow.compute as pc
 import pytest
-from ray_cluster import cluster, kill, spare_node  # noqa: F401
+from ray_cluster import cluster, kill, kill_node, pid_of, spare_node  # noqa: F401
 
 from vorodex import Index, StorageError
 from vorodex.distributed import LostWritesError, ShardedIndex
@@ -212,12 +212,13 @@ def test_a_dead_shard_restarts_and_lost_writes_are_reported(built):
 
 def test_a_loaded_index_outlives_a_node_and_is_not_saved_over(built, cluster):  # noqa: F811
     sharded, single, path = built
-    with spare_node(cluster, cpus=2) as kill_node, ShardedIndex.load(path) as loaded:
+    with spare_node(cluster, cpus=2) as spare, ShardedIndex.load(path) as loaded:
         np.testing.assert_array_equal(loaded.search(QUERIES).ids, sharded.search(QUERIES).ids)
-        before = {node for node, _ in loaded._crew._actors.values()}
-        kill_node()
+        doomed = [shard for shard, (node, _) in loaded._crew._actors.items() if node == spare.node_id]
+        pids = [pid_of(actor(loaded, shard)) for shard in doomed]
+        kill_node(cluster, spare, pids)
         assert_same(loaded, single, where={"year": 3})
-        assert before - {node for node, _ in loaded._crew._actors.values()}
+        assert doomed and spare.node_id not in {node for node, _ in loaded._crew._actors.values()}
         sharded.save(path)
         with pytest.raises(StorageError, match="newer commit"):
             loaded.save(path)

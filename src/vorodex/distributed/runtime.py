@@ -6,6 +6,7 @@ import os
 import site
 import tempfile
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -20,6 +21,7 @@ from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorErr
 from vorodex.storage import StorageError
 
 DEATHS = (RayActorError, ActorUnschedulableError, ObjectLostError)  # of an actor, or of its node
+PAUSES = (0, 0, 0.5, 1, 2, 4, 8, 16, 32)  # seconds: Ray offers a dead node for as long as a minute
 _USERS_ERRORS = (ValueError, TypeError, OSError, StorageError)
 
 
@@ -99,6 +101,14 @@ def _report_sink() -> str:
     server = HTTPServer(("127.0.0.1", 0), _Discarding)
     threading.Thread(target=server.serve_forever, args=[None], daemon=True).start()
     return f"http://127.0.0.1:{server.server_port}/"
+
+
+def attempts() -> Iterator[None]:
+    """Turns at something that needs actors alive, with growing pauses."""
+    for pause in PAUSES:
+        if pause:
+            time.sleep(pause)
+        yield
 
 
 def results(refs: list[Any], advance: Callable[[float], None] = lambda share: None) -> list[Any]:

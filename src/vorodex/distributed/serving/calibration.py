@@ -21,6 +21,7 @@ EXACT = Level(1.0, None)
 class Reach(NamedTuple):
     least_claim: float  # that a shard must have to be asked
     level: Level
+    depth: int = 0  # a shard's effort goes by its k, so it is asked for as many rows as in the trial
 
 
 def stricter(recall: float, share: float = LOCAL_MISSES[0]) -> Level:
@@ -55,7 +56,7 @@ def calibrate(crew: Crew, atlas: Atlas, k: int, recall: float, graph: bool, thre
     claims = atlas.claims(queries, threads)
     bars = np.unique(np.append(claims, 0))[::-1]
     enough = bisect_left(bars, True, hi=len(bars) - 1, key=lambda bar: sure_recall(found * (claims >= bar)) >= recall)
-    return Reach(float(bars[enough]), level)
+    return Reach(float(bars[enough]), level, k + 1)
 
 
 def _ladder(k: int, recall: float, graph: bool) -> Iterator[Level]:

@@ -10,13 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import ray
 
-from vorodex.distributed.runtime import DEATHS, results
+from vorodex.distributed.runtime import DEATHS, attempts, results
 from vorodex.distributed.seats import live_nodes, seats
 from vorodex.distributed.serving.shard import Facts, Shard
 from vorodex.storage import Commit, StorageError, commit
 from vorodex.storage.manifest import Manifest
-
-ATTEMPTS = 4  # of one call, with shards replaced in between
 
 _Shard = ray.remote(Shard)
 
@@ -63,7 +61,7 @@ class Crew:
 
     def ask(self, method: str, arguments: Mapping[int, tuple[Any, ...]]) -> dict[int, Any]:
         """Call a method of some shards. Those with unsaved writes must answer too, so that their loss shows at once."""
-        for _ in range(ATTEMPTS):
+        for _ in attempts():
             if message := self._unaware.pop(threading.get_ident(), None):
                 raise LostWritesError(message)
             with self._submitting:
@@ -74,7 +72,7 @@ class Crew:
             if not refs:
                 return {}
             self._recover()
-        raise RuntimeError(f"shards died {ATTEMPTS} times during one call; Ray's logs say why")
+        raise RuntimeError("shards keep dying during this call; Ray's logs say why")
 
     def ask_stocked(self, method: str, *arguments: Any) -> dict[int, Any]:
         """The same of all shards that have rows."""

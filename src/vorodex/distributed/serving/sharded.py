@@ -47,7 +47,7 @@ class ShardedIndex:
         self.kind: str = settings["kind"]
         self.local: str = settings["local"]
         self._wear: int = settings.get("wear", 0)  # rows changed since the last calibration
-        self._reaches = {(k, r): Reach(bar, Level(*level)) for k, r, bar, level in settings.get("reaches", ())}
+        self._reaches = {(k, r): Reach(bar, Level(*level), n) for k, r, bar, level, n in settings.get("reaches", ())}
         self._empty = Index(self.dim)  # reads and checks arguments as any index does
         self._blank = self._empty._snapshot
 
@@ -127,13 +127,13 @@ class ShardedIndex:
         """
         matrix, single = self._checked(queries, "queries", "query")
         k, level = checks.whole_number("k", k, 1, checks.MAX_ROWS), Level.of(self._blank, recall, nprobe, exact)
-        asked, own_level = self._route(matrix, k, level, where is not None or among is not None)
-        hits = self._gather(matrix, k, asked, own_level, where, among)
-        if where is None and among is None and own_level != EXACT:
+        asked, reach = self._route(matrix, k, level, where is not None or among is not None)
+        hits = self._gather(matrix, k, asked, reach, where, among)
+        if where is None and among is None and reach.level != EXACT:
             short = np.flatnonzero(~hits.found[:, min(k, sum(self.shard_sizes)) - 1])  # their shards have too few rows
             if len(short):
-                again = self._gather(matrix[short], k, np.ones_like(asked[short]), stricter(level.recall), None, None)
-                hits.ids[short], hits.distances[short] = again
+                everywhere, reach = self._route(matrix[short], k, Level(level.recall, None), True)
+                hits.ids[short], hits.distances[short] = self._gather(matrix[short], k, everywhere, reach, None, None)
         return Hits(hits.ids[0], hits.distances[0]) if single else hits
 
     def shards_asked(
@@ -143,16 +143,19 @@ class ShardedIndex:
         k, level = checks.whole_number("k", k), Level.of(self._blank, recall, nprobe, False)
         return self._route(self._checked(queries, "queries", "query")[0], k, level, False)[0]
 
-    def _route(self, queries: np.ndarray, k: int, level: Level, filtered: bool) -> tuple[np.ndarray, Level]:
+    def _route(self, queries: np.ndarray, k: int, level: Level, filtered: bool) -> tuple[np.ndarray, Reach]:
         everywhere = np.ones((len(queries), self.shards), bool)
         if level.nprobe:
             if level.nprobe >= self.nlist:
-                return everywhere, EXACT
-            return everywhere if filtered else self._atlas.voting(queries, level.nprobe, available_threads()), level
+                return everywhere, Reach(0, EXACT)
+            asked = everywhere if filtered else self._atlas.voting(queries, level.nprobe, available_threads())
+            return asked, Reach(0, level)
         if filtered:  # the matches may all lie far from the query
-            return everywhere, stricter(level.recall)
-        least_claim, level = self._reach(k, level.recall)
-        return self._atlas.claims(queries, available_threads()) >= least_claim if least_claim else everywhere, level
+            return everywhere, Reach(0, stricter(level.recall))
+        reach = self._reach(k, level.recall)
+        if not reach.least_claim:
+            return everywhere, reach
+        return self._atlas.claims(queries, available_threads()) >= reach.least_claim, reach
 
     def _reach(self, k: int, recall: float) -> Reach:
         if recall > MOST_RECALL or k > MOST_K or 4 * max(k, DEFAULT_K) > sum(self.shard_sizes):
@@ -162,9 +165,9 @@ class ShardedIndex:
             reaches[key] = calibrate(self._crew, self._atlas, *key, self.local == "hnsw", available_threads())
         return reaches[key]
 
-    def _gather(self, queries: np.ndarray, k: int, asked: np.ndarray, level: Level, where: Any, among: Any) -> Hits:
+    def _gather(self, queries: np.ndarray, k: int, asked: np.ndarray, reach: Reach, where: Any, among: Any) -> Hits:
         askers = {shard: np.flatnonzero(asked[:, shard]) for shard in np.flatnonzero(asked.any(axis=0)).tolist()}
-        calls = {shard: (queries[own], k, level, where, among) for shard, own in askers.items()}
+        calls = {shard: (queries[own], max(k, reach.depth), reach.level, where, among) for shard, own in askers.items()}
         answers, hits = self._crew.ask("search", calls), no_hits(len(queries), k, self.id_type)
         for shard, answer in answers.items():
             if answer.found.any():  # an empty shard may pad with the other type of id

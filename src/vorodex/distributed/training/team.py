@@ -7,13 +7,11 @@ from typing import Any, TypeVar
 import ray
 
 from vorodex.cluster.options import Options
-from vorodex.distributed.runtime import DEATHS, results
+from vorodex.distributed.runtime import DEATHS, attempts, results
 from vorodex.distributed.seats import free_nodes, seats
 from vorodex.distributed.shares import Scattered
 from vorodex.distributed.training.worker import Worker
 from vorodex.rows.frame import Frame
-
-ATTEMPTS = 5  # at one thing, each with new workers
 
 Result = TypeVar("Result")
 
@@ -39,7 +37,7 @@ class Team:
         self.frame: Frame | None = None  # once it is set, new workers are told
 
     def surviving(self, action: Callable[[], Result]) -> Result:
-        for _ in range(ATTEMPTS):
+        for _ in attempts():
             try:
                 if not self.workers:
                     self._hire()
@@ -47,7 +45,7 @@ class Team:
             except DEATHS as error:
                 death = error
                 self.close()
-        raise RuntimeError(f"workers died {ATTEMPTS} times with no progress in between") from death
+        raise RuntimeError("workers keep dying, with no progress in between") from death
 
     def each(self, method: str, *arguments: Any) -> list[Any]:
         return self.surviving(lambda: results(self.started(method, *arguments)))
