@@ -11,10 +11,14 @@ __all__ = ["folder", "run"]  # fixtures
 PAGE = (Path(__file__).parents[1] / "docs" / "command-line.md").read_text("utf-8")
 
 
-def test_the_commands_in_the_manual_run(run):
+def run_examples(run, on_ray):
     exec(re.search(r"```python\n(.*?)```", PAGE, re.DOTALL)[1], {})
-    for line in re.findall(r"^vorodex (.*)", PAGE, re.MULTILINE):
-        run(*shlex.split(line))
+    lines = re.findall(r"^vorodex (.*)", PAGE, re.MULTILINE)
+    return [run(*shlex.split(line)).out for line in lines if ("--ray" in line) == on_ray]
+
+
+def test_the_commands_in_the_manual_run(run):
+    run_examples(run, on_ray=False)
     assert facts(run("info pages.vdx").out)["Rows"] == "1,999"
 
 

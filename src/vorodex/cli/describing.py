@@ -13,9 +13,11 @@ from vorodex.cli.options import (
     VectorColumn,
     given,
     is_index,
+    is_sharded,
     load_index,
     open_rows,
 )
+from vorodex.cli.sharding import Ray, any_index
 
 if TYPE_CHECKING:
     from vorodex.rows.sources import Source
@@ -25,14 +27,15 @@ def info(
     path: Annotated[Path | None, Argument(metavar="FILE_OR_INDEX", help="A saved index or a file of vectors.")] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
+    ray: Ray = None,
 ) -> None:
     """Describe an index or a file, and this installation."""
     from vorodex.simd import CPU
 
     facts: dict[str, object] = {}
     if path and is_index(path):
-        index = load_index(path)
-        facts = describe_index(index) | _describe_health(index)
+        with any_index(path, None, ray) as index:
+            facts = describe_shards(index) if is_sharded(path) else describe_index(index) | _describe_health(index)
     elif path:
         source = open_rows(path, vector_column, id_column)
         facts = describe_layout(source) | {"Rows": f"{len(source):,}", "Dimensions": f"{source.dim:,}"}
@@ -42,21 +45,36 @@ def info(
 
 def check(path: SavedIndex) -> None:
     """Verify all of a saved index against its checksums."""
-    index = load_index(path)
-    index.verify()
-    terminal.say(f"{path} is whole: {len(index):,} rows, and every checksum passes.")
+    if is_sharded(path):  # which needs no Ray
+        from vorodex import storage
+
+        commit = storage.load(path)
+        for name in commit.arrays:
+            commit.verify(name)
+        size = f"{len(commit.meta['shards']):,} shards"
+    else:
+        index = load_index(path)
+        index.verify()
+        size = f"{len(index):,} rows"
+    terminal.say(f"{path} is whole: {size}, and every checksum passes.")
 
 
 def describe_layout(source: "Source") -> dict[str, object]:
     return given(Found=source.layout)
 
 
+def _describe_rows(index: Any) -> dict[str, object]:
+    return {"Rows": f"{len(index):,}", "Dimensions": f"{index.dim:,}", "Metric": index.metric, "Kind": index.kind}
+
+
+def describe_shards(index: Any) -> dict[str, object]:
+    import numpy as np
+
+    return _describe_rows(index) | {"Shards": describe_sizes(np.array(index.shard_sizes))}
+
+
 def describe_index(index: "vorodex.Index") -> dict[str, object]:
-    return {
-        "Rows": f"{len(index):,}",
-        "Dimensions": f"{index.dim:,}",
-        "Metric": index.metric,
-        "Kind": index.kind,
+    return _describe_rows(index) | {
         "Lists": describe_sizes(index.list_sizes),
         **({"Code bytes": index.code_bytes} if index.kind == "pq" else {"Type": index.dtype}),
         "Size": terminal.size(index.nbytes),

@@ -8,7 +8,7 @@ from typer import Argument, BadParameter, Option
 
 import vorodex
 from vorodex.cli import outputs, terminal
-from vorodex.cli.describing import describe_index, describe_layout
+from vorodex.cli.describing import describe_index, describe_layout, describe_shards
 from vorodex.cli.options import (
     Attributes,
     Device,
@@ -27,6 +27,7 @@ from vorodex.cli.options import (
     open_rows,
     parsed_filter,
 )
+from vorodex.cli.sharding import Ray, any_index, on_ray
 
 if TYPE_CHECKING:
     from vorodex.rows.sources import Source
@@ -47,6 +48,8 @@ def build(
     id_column: IdColumn = None,
     memory: Memory = None,
     device: Device = None,
+    shards: Annotated[int | None, Option(help="Split the index into this many shards, on Ray.")] = None,
+    ray: Ray = None,
     threads: Threads = None,
     seed: Seed = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an index that is there already.")] = False,
@@ -54,6 +57,10 @@ def build(
     """Build an index of the rows of a file, and save it."""
     from vorodex.storage import check_destination, holds_index
 
+    if ray and shards is None:
+        raise BadParameter("--ray needs --shards")
+    if shards is not None and given(code_bytes=code_bytes, memory=memory, device=device):
+        raise BadParameter("--code-bytes, --memory and --device do not go with --shards")
     source = open_rows(file, vector_column, id_column)
     check_destination(output)
     if not overwrite and holds_index(output):
@@ -62,11 +69,16 @@ def build(
     outputs.check_apart(output, file)
     settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes, dtype=dtype)
     settings |= given(memory=memory, device=device, threads=threads, random_state=seed)
+    settings |= given(path=output, verbose=terminal.shows_progress())
     started = time.perf_counter()
-    settings |= _labels(source, ids, attributes)
-    index = vorodex.Index.build(source, path=output, verbose=terminal.shows_progress(), **settings)
-    seconds = f"{time.perf_counter() - started:.2f}"
-    terminal.show_facts(describe_layout(source) | describe_index(index) | {"Seconds": seconds})
+    if shards is None or ids or attributes:  # else the shards read their own
+        settings |= _labels(source, ids, attributes)
+    if shards is None:
+        facts = describe_index(vorodex.Index.build(source, **settings))
+    else:
+        with on_ray(ray) as distributed, distributed.ShardedIndex.build(source, shards=shards, **settings) as index:
+            facts = describe_shards(index)
+    terminal.show_facts(describe_layout(source) | facts | {"Seconds": f"{time.perf_counter() - started:.2f}"})
 
 
 def add(
@@ -77,24 +89,27 @@ def add(
     replace: Annotated[bool, Option("--replace", help="Replace rows whose ids exist, instead of refusing.")] = False,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
+    ray: Ray = None,
     threads: Threads = None,
 ) -> None:
     """Add the rows of a file to a saved index."""
     source = open_rows(file, vector_column, id_column)
-    labels, index = _labels(source, ids, attributes), load_index(path, threads)
+    labels = _labels(source, ids, attributes)
     if replace and "ids" not in labels:
         raise BadParameter("--replace needs --ids, or a column of ids")
-    if "ids" in labels and not ids and index.id_type is str:  # in CSV, these may happen to be all digits
-        labels["ids"] = labels["ids"].astype(object if labels["ids"].dtype == object else str)
-    compare_metrics(file, source.metric, index)
-    before, numbered = len(index), (index.upsert if replace else index.add)(source, **labels)
-    index.save(path)
-    facts = describe_layout(source) | {"Added": f"{len(index) - before:,}"}
+    with any_index(path, threads, ray) as index:
+        if "ids" in labels and not ids and index.id_type is str:  # in CSV, these may happen to be all digits
+            labels["ids"] = labels["ids"].astype(object if labels["ids"].dtype == object else str)
+        compare_metrics(file, source.metric, index)
+        before, numbered = len(index), (index.upsert if replace else index.add)(source, **labels)
+        index.save(path)
+        after = len(index)
+    facts = describe_layout(source) | {"Added": f"{after - before:,}"}
     if replace:
-        facts["Replaced"] = f"{len(source) + before - len(index):,}"
-    if numbered is not None and "ids" not in labels:
+        facts["Replaced"] = f"{len(source) + before - after:,}"
+    if "ids" not in labels:
         facts["Ids"] = f"{numbered[0]} to {numbered[-1]}"
-    terminal.show_facts(facts | {"Rows": f"{len(index):,}"})
+    terminal.show_facts(facts | {"Rows": f"{after:,}"})
 
 
 def remove(
@@ -102,6 +117,7 @@ def remove(
     names: Annotated[list[str] | None, Argument(metavar="[ID]...", help="Ids of the rows to remove.")] = None,
     ids: Ids = None,
     where: Where = None,
+    ray: Ray = None,
     threads: Threads = None,
 ) -> None:
     """Remove rows from a saved index, by id or by filter."""
@@ -109,18 +125,15 @@ def remove(
 
     if bool(names) + (ids is not None) + (where is not None) != 1:
         raise BadParameter("name the rows in one way: by their ids, by --ids or by --where")
-    index = load_index(path, threads)
-    if where is None:
+    named, condition = read_ids(ids) if ids else names or (), parsed_filter(where)
+    with any_index(path, threads, ray) as index:
         try:
-            typed = [index.id_type(n) if isinstance(n, str) else n for n in (read_ids(ids) if ids else names or ())]
+            typed = [index.id_type(name) if isinstance(name, str) else name for name in named]
         except ValueError as error:
             raise ValueError(f"the ids of this index are whole numbers: {error}") from None
-        removed = index.remove(typed)
-    else:
-        removed = index.remove(where=parsed_filter(where))
-    if removed:
-        index.save(path)
-    terminal.show_facts({"Removed": f"{removed:,}", "Rows": f"{len(index):,}"})
+        if removed := index.remove(where=condition) if condition else index.remove(typed):
+            index.save(path)
+        terminal.show_facts({"Removed": f"{removed:,}", "Rows": f"{len(index):,}"})
 
 
 def retrain(

@@ -54,7 +54,15 @@ def is_index(path: Path) -> bool:
     return path.is_dir() and (path.suffix == ".vdx" or holds_index(path))
 
 
+def is_sharded(path: Path) -> bool:
+    from vorodex.storage import holds_index, manifest
+
+    return holds_index(path) and "shards" in manifest.read(path).meta
+
+
 def load_index(path: Path, threads: int | None = None) -> "vorodex.Index":
+    if is_sharded(path):
+        raise ValueError(f"{path} is sharded, so it works only with search, add, remove, check and info")
     return vorodex.Index.load(path, threads=threads, verbose=terminal.shows_progress())
 
 

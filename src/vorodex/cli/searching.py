@@ -21,6 +21,7 @@ from vorodex.cli.options import (
     open_rows,
     parsed_filter,
 )
+from vorodex.cli.sharding import Ray, any_index
 
 
 def search(
@@ -38,6 +39,7 @@ def search(
     ] = None,
     vector_column: VectorColumn = None,
     id_column: IdColumn = None,
+    ray: Ray = None,
     threads: Threads = None,
 ) -> None:
     """Find the nearest rows of each query."""
@@ -45,11 +47,12 @@ def search(
 
     source = open_rows(file, vector_column, id_column, "test")
     outputs.check_files([output], inputs=[path, file])
-    index = load_index(path, threads)
-    compare_metrics(file, source.metric, index)
-    hits = index.search(source.matrix(), k, recall=recall, nprobe=nprobe, exact=exact, where=parsed_filter(where))
+    queries, ids, condition = source.matrix(), source.ids, parsed_filter(where)
+    with any_index(path, threads, ray) as index:
+        compare_metrics(file, source.metric, index)
+        hits = index.search(queries, k, recall=recall, nprobe=nprobe, exact=exact, where=condition)
     query, place = found = np.nonzero(hits.found)
-    names = query if source.ids is None else source.ids[query]
+    names = query if ids is None else ids[query]
     columns = {"query": names, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
     outputs.deliver(Result(columns, hits.ids), output)
 
