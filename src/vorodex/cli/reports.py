@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, BadParameter, Option
 
 from vorodex.cli import outputs, terminal
-from vorodex.cli.describing import describe_index
+from vorodex.cli.describing import describe_index, describe_layout
 from vorodex.cli.formats import Result
 from vorodex.cli.options import (
     IdColumn,
@@ -48,7 +48,7 @@ def evaluate(
     outputs.check_files([html], inputs=[path, queries], suffixes=PAGE_SUFFIXES)
     settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes)
     verbose = terminal.shows_progress()
-    saved, asked, layout = is_index(path), None, None
+    saved, asked, found = is_index(path), None, {}
     if queries:
         alike = saved or queries.suffix.lower() == path.suffix.lower()
         asked = open_rows(queries, vector_column if alike else None, id_column if saved else None, "test")
@@ -58,7 +58,7 @@ def evaluate(
         chosen = trial.of_index(load_index(path, threads), asked, sample)
     else:
         source = open_rows(path, vector_column, id_column)
-        layout = source.layout
+        found = describe_layout(source)
         if asked is None and source.has_queries:
             asked = open_rows(path, None, None, "test")
         settings = {"metric": source.metric or "l2", **settings, "threads": threads, "random_state": 0}
@@ -67,7 +67,7 @@ def evaluate(
         compare_metrics(queries, asked.metric, chosen.index)
     readings = evaluation.evaluate(chosen, k, verbose)
     facts = describe_index(chosen.index) | {"Queries": chosen.origin}
-    terminal.show_facts(given(Found=layout) | facts)
+    terminal.show_facts(found | facts)
     terminal.say("")
     terminal.say(f"The {k:,} nearest, one query a call, on one thread:")
     terminal.show_table(evaluation.HEADINGS, evaluation.table(readings))
