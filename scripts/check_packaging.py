@@ -3,7 +3,7 @@
 
 wheel   builds a wheel, installs it, and runs the demo with the install folder and the home read-only
 git     the same from `pip install git+file://...`
-lowest  installs the lowest version of each dependency that pyproject.toml allows, and runs the core's tests
+lowest  installs the lowest version of each dependency that pyproject.toml allows, and runs the tests that use them
 """
 
 import argparse
@@ -19,7 +19,7 @@ from pathlib import Path
 from run import ROOT, create_environment, programs_in
 
 TEST_TOOLS = ["pytest", "hypothesis", "pandas", "polars"]
-CORE_TESTS = ["test_files*.py", "test_cli.py", "test_cli_changes.py", "test_kmeans*.py", "test_index_*.py"]
+CORE_TESTS = ["test_files*.py", "test_cli.py", "test_cli_tables.py", "test_kmeans.py", "test_index_filters.py"]
 WITHOUT_OVERRIDE = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"]  # root writes anywhere
 
 

@@ -189,6 +189,10 @@ def test_dedup(run, source):
     assert sorted(ids) == list(range(603)) and len(set(group)) == 600
 
 
+def test_version(run):
+    assert run("--version").out == f"vorodex {vorodex.__version__}\n"
+
+
 def test_info_names_the_instructions(run):
     assert facts(run("info").out)["Instructions"] == CPU.name
 
@@ -233,6 +237,9 @@ def test_demo_recall_counts_ties_and_misses():
         ("search rows.vdx queries.npy -o rows.vdx/found.csv", 1, "also uses"),
         ("search rows.vdx queries.npy --exact --nprobe 2", 1, "nprobe"),
         ("search rows.vdx nan.npy", 1, "query 4"),
+        ("search queries.npy rows.vdx", 1, "rows.vdx is an index"),
+        ("search rows.vdx queries.npy --show text", 1, "no attribute 'text'"),
+        ("search rows.vdx queries.npy --show text -o found.npy", 2, "only the ids"),
         ("search rows.npy queries.npy", 1, "not a Vorodex index"),
         ("search absent.vdx queries.npy", 1, "no index"),
         ("info empty.vdx", 1, "index"),

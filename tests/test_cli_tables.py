@@ -1,5 +1,9 @@
 """The command line on tables, in and out."""
 
+import json
+import sys
+from datetime import date
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +35,26 @@ def test_ids_and_attributes_go_from_a_table_to_the_results(run, suffix):
     labels = READERS[suffix](f"l.{suffix}")
     assert list(labels["id"]) == list(NAMES) and list(labels["cluster"]) == list(labels["cluster"][TRUE_LABELS])
     assert facts(run(f"info c.{suffix}").out).items() >= {"Rows": "3", "Dimensions": "8"}.items()
+
+
+def test_search_shows_attributes(run, folder, monkeypatch):
+    columns = {
+        '=a,"%s"': ["=1", None],
+        "rank": [float("nan"), 0.5],
+        "tags": [["é"], None],
+        "day": [date(2024, 2, 1), None],
+    }
+    vorodex.Index.build(ROWS[:2], attributes=columns).save("two.vdx")
+    np.save("first.npy", ROWS[0])
+    command = "search two.vdx first.npy " + " ".join(f"--show {name}" for name in columns)
+    first, second = (list(line.items())[4:] for line in table(run(command).out))
+    assert first == [('\'=a,"%s"', "'=1"), ("attribute rank", "nan"), ("tags", '["é"]'), ("day", "2024-02-01")]
+    assert [cell for _, cell in second] == ["", "0.5", "", ""]
+    run(f"{command} -o found.jsonl")
+    lines = [list(json.loads(line).values())[4:] for line in (folder / "found.jsonl").read_bytes().splitlines()]
+    assert lines == [["=1", None, ["é"], "2024-02-01"], [None, 0.5, None, None]]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert "['é']" in run(command).out
 
 
 def test_add_takes_ids_from_a_table_even_if_they_are_all_digits(run, folder):

@@ -147,6 +147,8 @@ def test_a_truncated_or_ragged_file_is_named_with_its_row(tmp_path):
 def test_missing_files_other_suffixes_and_empty_folders(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"absent\.npy"):
         open_rows(tmp_path / "absent.npy")
+    with pytest.raises(FileNotFoundError, match="embed it"):
+        open_rows("What is e-means? " * 100)
     for path in write_npy(tmp_path / "rows.doc"), tmp_path:
         with pytest.raises(ValueError, match=r"\.npy, \.npz, \.hdf5"):
             open_rows(path)

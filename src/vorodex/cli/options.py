@@ -42,6 +42,8 @@ def given(**settings: Any) -> dict[str, Any]:
 def open_rows(path: Path, vector_column: list[str] | None, id_column: str | None, part: "Part" = "train") -> "Source":
     from vorodex.rows.sources import open_source
 
+    if is_index(path):
+        raise ValueError(f"{path} is an index, but a file of vectors is needed in its place")
     return open_source(
         path, vector_column[0] if vector_column and len(vector_column) == 1 else vector_column or None, id_column, part
     )
@@ -49,9 +51,11 @@ def open_rows(path: Path, vector_column: list[str] | None, id_column: str | None
 
 def is_index(path: Path) -> bool:
     """Whether a FILE_OR_INDEX is meant as an index, even a damaged one."""
+    if not path.is_dir():
+        return False
     from vorodex.storage import holds_index
 
-    return path.is_dir() and (path.suffix == ".vdx" or holds_index(path))
+    return path.suffix == ".vdx" or holds_index(path)
 
 
 def is_sharded(path: Path) -> bool:

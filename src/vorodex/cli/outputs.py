@@ -49,7 +49,8 @@ def deliver(result: Result, path: Path | None) -> None:
     if path is not None:
         write_file(path, partial(WRITERS[path.suffix.lower()], result))
     elif sys.stdout.isatty():
-        cells = (column[:TERMINAL_ROWS].astype(str) for column in result.columns.values())
+        shown = (column[:TERMINAL_ROWS] for column in result.columns.values())
+        cells = (column.to_pylist() if hasattr(column, "to_pylist") else column.astype(str) for column in shown)
         terminal.show_table(result.columns, zip(*cells, strict=True))
         if len(result) > TERMINAL_ROWS:
             terminal.say(f"and {len(result) - TERMINAL_ROWS:,} more lines; --output or a pipe gets them all")

@@ -39,6 +39,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _run(arguments: list[str]) -> int:
+    if arguments == ["--version"]:
+        terminal.say(f"vorodex {vorodex.__version__}")
+        return 0
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.note(f"warning: {message}")

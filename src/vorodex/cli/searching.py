@@ -1,9 +1,10 @@
 """The commands that ask an index: `search` and `dedup`."""
 
+from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, BadParameter, Option
 
 import vorodex
 from vorodex.cli import outputs, terminal
@@ -34,6 +35,7 @@ def search(
     nprobe: Annotated[int | None, Option(help="Lists to scan, instead of --recall.")] = None,
     exact: Annotated[bool, Option("--exact", help="Compare with every row, instead of --recall.")] = False,
     where: Where = None,
+    show: Annotated[list[str] | None, Option(metavar="NAME", help="An attribute to add to the results.")] = None,
     output: Annotated[
         Path | None, Option("--output", "-o", help="Write to .csv, .jsonl or .parquet, or just the ids to .npy.")
     ] = None,
@@ -45,16 +47,30 @@ def search(
     """Find the nearest rows of each query."""
     import numpy as np
 
+    if show and output and output.suffix.lower() == ".npy":
+        raise BadParameter("--show needs a table to write to, and .npy holds only the ids")
     source = open_rows(file, vector_column, id_column, "test")
     outputs.check_files([output], inputs=[path, file])
     queries, ids, condition = source.matrix(), source.ids, parsed_filter(where)
     with any_index(path, threads, ray) as index:
         compare_metrics(file, source.metric, index)
         hits = index.search(queries, k, recall=recall, nprobe=nprobe, exact=exact, where=condition)
-    query, place = found = np.nonzero(hits.found)
+        query, place = found = np.nonzero(hits.found)
+        attributes = index.attributes(hits.ids[found]) if show else None
     names = query if ids is None else ids[query]
     columns = {"query": names, "rank": place + 1, "id": hits.ids[found], "distance": hits.distances[found]}
+    if show:
+        columns |= _shown(attributes, show, taken=columns)
     outputs.deliver(Result(columns, hits.ids), output)
+
+
+def _shown(attributes: Any, names: list[str], taken: Collection[str]) -> dict[str, Any]:
+    from vorodex.rows.names import listed
+
+    for name in names:
+        if name not in attributes.column_names:
+            raise ValueError(f"there is no attribute {name!r} to show; the index has {listed(attributes.column_names)}")
+    return {f"attribute {name}" if name in taken else name: attributes[name] for name in names}
 
 
 def dedup(

@@ -33,7 +33,11 @@ def as_matrix(x: Any, noun: str = "rows", dim: int | None = None) -> np.ndarray:
     if array.dtype == object and not array.ndim:
         raise TypeError(f"{noun} must be a table, or an array or list with two axes, not {type(x).__name__}")
     if array.ndim != 2:
-        advice = " Reshape your data with x.reshape(1, -1) if it is one row." if array.ndim == 1 else ""
+        advice = (
+            " Reshape your data with x.reshape(1, -1) if it is one row, or x.reshape(-1, 1) for one dimension."
+            if array.ndim == 1
+            else ""
+        )
         raise ValueError(f"{noun} must have two axes (rows, dimensions), not shape {array.shape}.{advice}")
     if not array.shape[1]:
         raise ValueError(f"{noun} have 0 feature(s) (shape={array.shape}) while a minimum of 1 is required.")

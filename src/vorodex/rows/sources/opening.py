@@ -29,7 +29,10 @@ def open_source(
         return x
     if not isinstance(x, str | os.PathLike):
         return open_value(x, request)
-    require_file(path := Path(x))
+    path = Path(x)
+    if isinstance(x, str) and path.suffix.lower() not in _READERS and not os.path.exists(x):
+        raise FileNotFoundError(f"there is no file or folder {x[:200]!r}; if it is text, embed it as a vector first")
+    require_file(path)
     return _open_folder(path, request) if path.is_dir() else _open_file(path, request)
 
 
