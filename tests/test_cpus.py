@@ -16,6 +16,7 @@ X86, ARM = "x86_64-unknown-linux-gnu", "aarch64-unknown-linux-gnu"
 AVX2 = "+avx,+avx2,+fma,+f16c,+bmi,+bmi2,+popcnt"
 AVX512 = AVX2 + ",+avx512f,+avx512bw,+avx512vl,+avx512dq"
 TARGETS = {  # triple, CPU, features, and instructions that must appear
+    "AVX-512 VBMI": (X86, "icelake-server", AVX512 + ",+avx512vnni,+avx512vbmi", ["vpdpbusd", "vpcompressd"]),
     "AVX-512 VNNI": (X86, "cascadelake", AVX512 + ",+avx512vnni", ["vpdpbusd", "vpcompressd"]),
     "AVX-512": (X86, "skylake-avx512", AVX512, ["vpmaddubsw", "vpcompressd"]),
     "AVX2 VNNI": (X86, "haswell", AVX2 + ",+avxvnni", ["vpdpbusd", "vperm"]),

@@ -88,7 +88,7 @@ def test_conditions(index, where, ids, tmp_path):
         ({"open": 1}, "holds booleans"),
         ({"lang": ["en", 1]}, "holds text"),
         ({"tags": 1}, "holds text"),
-        ({"year": {"$gt": 3}}, "holds numbers"),
+        ({"year": {"$gt": 3}}, "write a comparison"),
         ({"day": "soon"}, "holds dates"),
         ({"lang": None}, "is_null"),
         (pc.field("year") == "2025", "int64, string"),
@@ -124,7 +124,8 @@ def test_other_mistakes(index):
         ({"lang": [1, 2]}, "lang.*types|types.*lang"),
         ({"new": [1, "a"]}, "'new' must hold values of one type"),
         ({3: [1, 2]}, "distinct strings"),
-        ([{"lang": "en"}] * 2, "dict of columns"),
+        (["en", "de"], "dict of columns"),
+        ([{"lang": "en"}] * 3, "3 dicts of attributes for 2 rows"),
     ],
 )
 def test_bad_attributes_change_nothing(index, attributes, message):

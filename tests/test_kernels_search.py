@@ -1,17 +1,23 @@
 """The search kernels against plain NumPy. test_cpus.py repeats this file on other CPUs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
 import vorodex
 from vorodex.index import lists, projection
-from vorodex.kernels import select
+from vorodex.index.codebooks import Codebooks
+from vorodex.index.quantiser import Quantiser, gains_of
+from vorodex.kernels import quantised, select
 from vorodex.kernels.grouping import join
 from vorodex.kernels.listing import LEVEL_STEP, Codebook
+from vorodex.kernels.quantised import Decoder, Tables
 from vorodex.kernels.scan import Lists, Matrix, Visit, multiply, scan
 from vorodex.rows.frame import Frame, to_floats
+from vorodex.simd import lookups
 from vorodex.simd.compiler import kernel
-from vorodex.simd.memory import Floats, Ints, SignedBytes
+from vorodex.simd.memory import Bytes, Floats, Ints, SignedBytes
 
 
 @kernel
@@ -160,3 +166,35 @@ def test_search_through_all_but_one_list_is_exact(metric):
     hits = index.search(queries, 5, nprobe=index.nlist - 1)
     assert (hits.ids == table.argsort()[:, :5]).all()
     np.testing.assert_allclose(hits.distances, np.sort(table)[:, :5], rtol=1e-4, atol=1e-5)
+
+
+@kernel
+def products(decoder: Decoder, query: Floats, records: Bytes, tables: Tables, fine: Floats, rough: Floats) -> None:
+    quantised.fill_tables(decoder, query, tables)
+    quantised.rough_products(decoder, records, tables, rough)
+    for i in range(64):
+        fine[i] = quantised.fine_product(decoder, records + i * (8 + decoder.slices), tables)
+
+
+@pytest.mark.parametrize(("dim", "slices"), [(30, 7), (300, 150)])
+def test_product_codes(dim, slices):
+    rng, length, frame = np.random.default_rng(0), -(-dim // slices), Frame.plain(dim)
+    x = rng.normal(size=(66, dim)).astype(np.float32)
+    turn = np.linalg.qr(rng.normal(size=(slices * length, dim)))[0]
+    matrix = projection.to_bytes(to_floats(frame.rows(turn)))
+    levels, steps = rng.integers(-127, 128, (slices, length, 256), np.int8), np.full(slices, dim**-0.5 / 60, "f4")
+    origin = SimpleNamespace(frame=frame, stored=to_floats(frame.rows(0 * x[:1])))
+    quantiser = Quantiser(Codebooks(*matrix, levels, steps), origin, origin.stored[:0], "ip")
+    records = quantiser.encode(frame.rows(x), np.zeros(len(x)), 1)
+
+    turn, words = projection.decoded(*matrix)[: slices * length, :dim], levels * steps[:, None, None]
+    turned = (x / np.linalg.norm(x, axis=1, keepdims=True) @ turn.T).reshape(len(x), slices, length, 1)
+    assert (records[:, 8:] == np.square(turned - words).sum(axis=2).argmin(axis=2)).mean() > 0.995
+    directions = words[np.arange(slices), :, records[:, 8:]].reshape(len(x), -1) @ turn
+    np.testing.assert_allclose(quantiser.decode(records, 1), directions * gains_of(records)[:, None], atol=2e-3)
+
+    tables = Tables(fine=np.zeros((slices, 256), np.int16), rough=np.zeros((slices + 16, 256), np.uint8))
+    (fine, rough), query = np.zeros((2, 64), np.float32), to_floats(frame.rows(x[-1:]))
+    products(quantiser.decoder, query, records, tables, fine, rough)
+    np.testing.assert_allclose(fine, directions[:64] @ x[-1], atol=5e-3)
+    assert not lookups.AVAILABLE or ((fine <= rough) & (rough < fine + 0.5)).all()

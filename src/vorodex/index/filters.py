@@ -30,7 +30,7 @@ FILTER_TRIALS = 1000
 MOST_WIDENED_K = 512
 # A narrow prepared filter gets an index of its matches, once ranking them all has cost about as much as building it.
 OWN_INDEX_AFTER = 2000  # queries without a write between them
-OWN_INDEX_ROWS, OWN_INDEX_SHARE = 256, 0.04  # the fewest matches, and the most
+OWN_INDEX_ROWS, OWN_INDEX_SHARE = 256, 1 / 8  # the fewest matches, and the most
 RECENT_FILTERS, RECENT_BYTES = 4096, 1 << 26
 
 

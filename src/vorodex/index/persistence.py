@@ -104,6 +104,8 @@ def load(commit: Commit, threads: int) -> Snapshot:
     if version != FORMAT:
         newer = isinstance(version, int) and version > FORMAT
         cause = f"has index format {version}, newer than this release reads: upgrade" if newer else "is not an index"
+        if "sharded_format" in commit.meta:
+            cause = "is a sharded index: open it with vorodex.distributed.ShardedIndex.load"
         raise StorageError(f"{commit.path} {cause}")
     for name in commit.arrays:
         if name not in LAZY and not name.startswith("attributes."):

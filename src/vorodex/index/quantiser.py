@@ -44,6 +44,7 @@ class Quantiser:
             codewords=books.codewords,
             steps=books.codeword_steps,
             halves=squares * np.square(books.codeword_steps)[:, None] / 2,
+            heaviest=(np.abs(books.codewords, dtype=np.float32).sum(axis=1) * books.codeword_steps[:, None]).max(),
             gains=GAINS,
             slices=slices,
             length=length,

@@ -4,7 +4,7 @@ import numpy as np
 
 from vorodex.kernels.floats import padded
 from vorodex.kernels.probe import PIECE_BLOCKS, RECENT, Workspace
-from vorodex.kernels.quantised import CODEWORDS
+from vorodex.kernels.quantised import CODEWORDS, Tables
 from vorodex.kernels.rerank import Best, Query
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Visit
@@ -34,7 +34,9 @@ def new_workspace(
             codes=aligned(padded(dim, LINE), np.int8),
             header=np.zeros(3, np.float32),
             row=row,
-            tables=aligned((slices, CODEWORDS), np.float32),
+            tables=Tables(
+                fine=aligned((slices, CODEWORDS), np.int16), rough=aligned((padded(slices), CODEWORDS), np.uint8)
+            ),
         ),
         best=Best(
             lows=aligned(capacity + 32, np.float32),

@@ -3,17 +3,19 @@
 import numpy as np
 
 from vorodex.kernels.floats import INFINITY, f32, i32
+from vorodex.kernels.quantised import fine_product, rough_products
 from vorodex.kernels.rerank import READ_LIST, Best, Query, Store, decoded_score, log_read, removed, rerank
 from vorodex.kernels.rows import Rows
 from vorodex.kernels.scan import LINE, Lists, Visit, scan
 from vorodex.kernels.select import rough_cut, sift
 from vorodex.simd.compiler import inline, routine
-from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, bytes_at, given, location, prefetch, view
+from vorodex.simd.lookups import AVAILABLE, ROWS
+from vorodex.simd.memory import Bytes, Floats, Ints, Longs, Struct, bytes_at, given, location, prefetch, scratch, view
 from vorodex.simd.vector import LANES, append, load
 
 PIECE_BLOCKS = 1024  # scanned before their candidates are ranked
 RECENT = 512
-FEW_PASSED = 24  # rows of a run that wait to be ranked, and so to lower the limit
+FEW_PASSED = 12  # rows of a run that wait to be ranked, and so to lower the limit
 
 
 class Level(Struct):
@@ -124,6 +126,7 @@ def _search_runs(level: Level, work: Workspace, probes: int) -> None:
     """Lists that are runs of product codes. The nearest goes first, since it sets the lowest limit."""
     stored, query, best, starts = level.store, work.query, work.best, level.lists.starts
     records, decoder, stride = stored.base.originals.data, stored.decoder, stored.base.originals.stride
+    products = scratch(ROWS, f32)
     nearest, size, plain = 0, 0, not given(work.allowed) and stored.version == 0
     for i in range(probes):
         prefetch(records, starts[work.probes[i]] * stride)
@@ -131,21 +134,27 @@ def _search_runs(level: Level, work: Workspace, probes: int) -> None:
     for i in range(probes):
         number, following = work.probes[(nearest + i) % probes], work.probes[(nearest + i + 1) % probes]
         start, stop, skipped = starts[number], starts[number + 1], 0
-        ahead = (starts[following] - start) * stride
-        for row in range(start, stop):
-            record = records + row * stride
-            for j in range(0, stride, LINE):
-                prefetch(record, ahead + j)
-            if not (plain or eligible(stored, work.allowed, row)):
-                skipped += 1
-                continue
-            score = decoded_score(decoder, record, query)
-            if score < best.limit or (score == best.limit and not best.wanted):
-                work.rows[size] = row
-                size += 1
-                if size == FEW_PASSED:
-                    rerank(stored, work.rows, size, query, best)
-                    size = 0
+        for first in range(start, stop, ROWS):
+            last, rough = min(first + ROWS, stop), AVAILABLE and first + ROWS + 1 < stored.split
+            upcoming = last if last < stop else starts[following]
+            ahead, share = records + upcoming * stride, min(ROWS * stride // (last - first) + 1, 4 * stride)
+            if rough:
+                rough_products(decoder, records + first * stride, query.tables, products)
+            for row in range(first, last):
+                for j in range(0, share, LINE):  # between rows, since a burst would stall
+                    prefetch(ahead, (row - first) * share + j)
+                if not (plain or eligible(stored, work.allowed, row)):
+                    skipped += 1
+                    continue
+                record = records + row * stride
+                product = products[row - first] if rough else fine_product(decoder, record, query.tables)
+                score = decoded_score(decoder, record, product, query)
+                if score < best.limit or (score == best.limit and not best.wanted):
+                    work.rows[size] = row
+                    size += 1
+            if size >= FEW_PASSED:
+                rerank(stored, work.rows, size, query, best)
+                size = 0
         work.scanned += stop - start
         work.met += stop - start
         work.passed += stop - start - skipped

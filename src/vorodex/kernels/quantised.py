@@ -5,17 +5,20 @@ A record is a float32 constant for its score, then an int32 of its anchor above 
 
 import numpy as np
 
-from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, clear, f32, i8, i32, inner, normalise, rescale
+from vorodex.kernels.floats import INFINITY, SHORTEST, add_scaled, clear, f32, i8, i32, inner, normalise, peak, rescale
 from vorodex.kernels.rows import SIGNED_LIMIT, STEP, Rows, address, prefetch_row, quantise, read_row
 from vorodex.kernels.scan import Matrix, multiply
 from vorodex.simd.compiler import inline, kernel, routine
-from vorodex.simd.memory import Bytes, Floats, Ints, SignedBytes, Struct, scratch, view
-from vorodex.simd.vector import LANES, bits, fma, least, load, load_numbers, lowest_bit, splat, store
+from vorodex.simd.lookups import AVAILABLE, COLUMNS, ROWS, add_lookups
+from vorodex.simd.memory import Bytes, Floats, Ints, Shorts, SignedBytes, Struct, scalar, scratch, view
+from vorodex.simd.vector import LANES, bits, fma, greatest, least, load, load_numbers, lowest_bit, splat, store, to_ints
 
 CODEWORDS = 256
 RECORD_HEADER = 8
 GAIN_BITS, LEVELS_PER_OCTAVE, UNIT_LEVEL = 10, 12, 400
 GAIN_MASK = (1 << GAIN_BITS) - 1
+ROUNDING_ALLOWANCE = f32(1.5)  # five standard deviations of a rounded value
+SUMMED_AT_ONCE = 128  # slices whose bytes fit an int16
 
 
 class Decoder(Struct):
@@ -25,12 +28,23 @@ class Decoder(Struct):
     codewords: SignedBytes  # [slice][value][codeword]
     steps: Floats  # of each slice's codewords
     halves: Floats  # of each codeword's squared length
+    heaviest: float  # the greatest sum of a codeword's absolute values
     gains: Floats  # of each level
     slices: int
     length: int  # of a slice
     centre: Floats  # taken off a query before its tables are made
     unit: int
     by_product: int
+
+
+class Tables(Struct):
+    """A query's products with all codewords, in two precisions. Floats would not fit the cache."""
+
+    fine: Shorts
+    step: float
+    rough: Bytes  # padded with zeros to a whole number of 16 slices
+    rough_step: float
+    rough_offset: float  # allows for the rounding, so that a rough sum is hardly ever under the fine one
 
 
 @routine
@@ -64,12 +78,26 @@ def _fill_table(decoder: Decoder, turned: Floats, number: int, table: Floats) ->
 
 
 @routine
-def fill_tables(decoder: Decoder, query: Floats, tables: Floats) -> None:
+def fill_tables(decoder: Decoder, query: Floats, tables: Tables) -> None:
     centred, turned = scratch(decoder.rotation.width, f32), scratch(decoder.rotation.count, f32)
     add_scaled(centred, query, f32(-1), decoder.centre, decoder.rotation.width)
     _multiply_finely(decoder.rotation, centred, turned)
+    table, fine, rough, size = scratch(CODEWORDS, f32), tables.fine, tables.rough, decoder.slices * CODEWORDS
+    tables.step = max(peak(turned, decoder.rotation.count) * decoder.heaviest / f32(32000), SHORTEST)
+    inverse, highs = splat(f32(1) / tables.step), splat(1)
     for number in range(decoder.slices):
-        _fill_table(decoder, turned, number, tables + number * CODEWORDS)
+        _fill_table(decoder, turned, number, table)
+        for j in range(0, CODEWORDS, LANES):
+            levels = to_ints(fma(load(table, j), inverse, splat(32768.5))) - 32768
+            store(fine, number * CODEWORDS + j, levels)
+            highs = max(highs, max(levels, levels * -1))
+    shrink = f32(127) / f32(greatest(highs))
+    for j in range(0, size if AVAILABLE else 0, LANES):
+        store(rough, j, to_ints(fma(load_numbers(fine, j, LANES), splat(shrink), splat(128.5))))
+    tables.rough_step = tables.step / shrink
+    tables.rough_offset = (
+        ROUNDING_ALLOWANCE * np.sqrt(f32(decoder.slices)) - f32(128 * decoder.slices)
+    ) * tables.rough_step
 
 
 @inline
@@ -78,17 +106,39 @@ def anchor_of(record: Bytes) -> int:
 
 
 @inline
-def record_score(decoder: Decoder, record: Bytes, tables: Floats, anchor_score: float) -> float:
+def fine_product(decoder: Decoder, record: Bytes, tables: Tables) -> float:
+    """Of the query and the decoded direction."""
+    codes, slices, fine = record + RECORD_HEADER, decoder.slices, tables.fine
+    even = odd = 0
+    for j in range(0, slices - 7, 8):
+        own, some = fine + j * CODEWORDS, codes + j
+        for i in range(0, 8, 2):
+            even = scalar(even + (own + i * CODEWORDS)[some[i]])
+            odd = scalar(odd + (own + (i + 1) * CODEWORDS)[some[i + 1]])
+    for j in range(slices & -8, slices):
+        even = scalar(even + (fine + j * CODEWORDS)[codes[j]])
+    return tables.step * f32(even + odd)
+
+
+@routine
+def rough_products(decoder: Decoder, records: Bytes, tables: Tables, out: Floats) -> None:
+    """The same for 64 records in a row, erring high. Needs `AVAILABLE`, and reads up to 15 bytes past the last."""
+    sums, slices = scratch(ROWS, np.int16), decoder.slices
+    for i in range(0, ROWS, LANES):
+        store(out, i, splat(tables.rough_offset))
+    for first in range(0, slices, SUMMED_AT_ONCE):
+        for i in range(0, ROWS, LANES):
+            store(sums, i, splat(0))
+        for j in range(first, min(first + SUMMED_AT_ONCE, slices), COLUMNS):
+            add_lookups(sums, records + (RECORD_HEADER + j), RECORD_HEADER + slices, tables.rough + j * CODEWORDS)
+        for i in range(0, ROWS, LANES):
+            store(out, i, fma(load_numbers(sums, i, LANES), splat(tables.rough_step), load(out, i)))
+
+
+@inline
+def record_score(decoder: Decoder, record: Bytes, product: float, anchor_score: float) -> float:
     """The score of the decoded row. That of its anchor is a distance for l2, and otherwise a product."""
-    codes, slices = record + RECORD_HEADER, decoder.slices
-    a = b = c = d = f32(0)
-    for j in range(0, slices - 3, 4):
-        own = tables + j * CODEWORDS
-        a, b = a + own[codes[j]], b + (own + CODEWORDS)[codes[j + 1]]
-        c, d = c + (own + 2 * CODEWORDS)[codes[j + 2]], d + (own + 3 * CODEWORDS)[codes[j + 3]]
-    for j in range(slices & -4, slices):
-        a += (tables + j * CODEWORDS)[codes[j]]
-    found = anchor_score - f32(2) * decoder.gains[view(record, i32)[1] & GAIN_MASK] * ((a + b) + (c + d))
+    found = anchor_score - f32(2) * decoder.gains[view(record, i32)[1] & GAIN_MASK] * product
     if decoder.by_product:
         return found
     return max(found * view(record, f32)[0] + f32(2) if decoder.unit else found + view(record, f32)[0], f32(0))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from vorodex.kernels.floats import INFINITY, LONGEST, SHORTEST, f32
-from vorodex.kernels.quantised import Decoder, anchor_of, record_score
+from vorodex.kernels.quantised import Decoder, Tables, anchor_of, fine_product, record_score
 from vorodex.kernels.rows import BYTE_OFFSET, ERROR, FLOAT32, HEADER, NORM, STEP, Rows, address, prefetch_row, score_row
 from vorodex.kernels.select import cut
 from vorodex.simd.compiler import inline, routine
@@ -49,7 +49,7 @@ class Query(Struct):
     length: float
     confidence: float  # the largest cosine expected between a rounding error and any one direction
     row: Floats  # room for one
-    tables: Floats  # its products with the codewords of a decoder
+    tables: Tables
     anchor: int  # the last that was met, and its score: a list's rows mostly share one
     anchor_score: float
 
@@ -115,10 +115,10 @@ def _meet_anchor(decoder: Decoder, query: Query, anchor: int) -> None:
 
 
 @inline
-def decoded_score(decoder: Decoder, record: Bytes, query: Query) -> float:
+def decoded_score(decoder: Decoder, record: Bytes, product: float, query: Query) -> float:
     if anchor_of(record) != query.anchor:
         _meet_anchor(decoder, query, anchor_of(record))
-    return record_score(decoder, record, query.tables, query.anchor_score)
+    return record_score(decoder, record, product, query.anchor_score)
 
 
 @inline
@@ -126,7 +126,8 @@ def exact_score(store: Store, row: int, query: Query, best: Best) -> float:
     log_read(best, row, READ_ORIGINAL)
     part = part_of(store, row)
     if given(store.decoder):
-        return decoded_score(store.decoder, address(part.originals, place_of(store, row)), query)
+        record = address(part.originals, place_of(store, row))
+        return decoded_score(store.decoder, record, fine_product(store.decoder, record, query.tables), query)
     found = score_row(query.values, part.originals, place_of(store, row), query.by_product != 0, query.row)
     return found + part.biases[row] * query.length if given(part.biases) else found
 

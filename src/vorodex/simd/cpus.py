@@ -12,6 +12,7 @@ from vorodex.simd.emit import I8, I16, I32, call, constant_table, lanes_of, mask
 
 Dot = Callable[[ir.IRBuilder, ir.Value, ir.Value, ir.Value], ir.Value]
 Compress = Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]
+LookUp = Callable[[ir.IRBuilder, list[ir.Value], ir.Value], ir.Value]
 
 
 class Cpu(NamedTuple):
@@ -23,6 +24,7 @@ class Cpu(NamedTuple):
     compress: Compress  # moves the masked lanes of a register to its front
     signed_limit: int = 127  # the largest signed byte with which `dot` cannot saturate
     unsigned_shift: int = 0  # what `dot` takes off each unsigned byte
+    look_up: LookUp | None = None  # 64 bytes in a table of four times 64, where that beats doing them one by one
 
 
 def _vnni(name: str) -> Dot:
@@ -76,16 +78,24 @@ def _any_compress(builder: ir.IRBuilder, values: ir.Value, mask: ir.Value) -> ir
     return call(builder, "llvm.experimental.vector.compress.v4i32", vector_of(I32, 4), values, mask, values)
 
 
+def _vpermi2b(builder: ir.IRBuilder, table: list[ir.Value], places: ir.Value) -> ir.Value:
+    name = "llvm.x86.avx512.vpermi2var.qi.512"
+    low, high = (call(builder, name, places.type, table[i], places, table[i + 1]) for i in (0, 2))
+    return builder.select(builder.icmp_signed("<", places, places.type(None)), high, low)
+
+
 def _needs(features: str) -> frozenset[str]:
     return frozenset(f"+{feature}" for feature in features.split())
 
 
 _MADD_512 = _pairwise("llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512")
 _MADD_256 = _pairwise("llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd")
+_VNNI_512 = _vnni("llvm.x86.avx512.vpdpbusd.512")
 
 # Fastest first.
 CPUS = (
-    Cpu("AVX-512 VNNI", _needs("avx512bw avx512vnni"), 16, 64, _vnni("llvm.x86.avx512.vpdpbusd.512"), _vpcompress),
+    Cpu("AVX-512 VBMI", _needs("avx512bw avx512vnni avx512vbmi"), 16, 64, _VNNI_512, _vpcompress, look_up=_vpermi2b),
+    Cpu("AVX-512 VNNI", _needs("avx512bw avx512vnni"), 16, 64, _VNNI_512, _vpcompress),
     Cpu("AVX-512", _needs("avx512bw"), 16, 64, _MADD_512, _vpcompress, signed_limit=63),
     Cpu("AVX2 VNNI", _needs("avx2 avxvnni"), 8, 16, _vnni("llvm.x86.avx512.vpdpbusd.256"), _vpermd),
     Cpu("AVX2", _needs("avx2"), 8, 16, _MADD_256, _vpermd, signed_limit=63),

@@ -40,6 +40,7 @@ register_model(Pointer)(models.PointerModel)
 Floats = Annotated[Any, Pointer(types.float32)]
 Doubles = Annotated[Any, Pointer(types.float64)]
 Ints = Annotated[Any, Pointer(types.int32)]
+Shorts = Annotated[Any, Pointer(types.int16)]
 Longs = Annotated[Any, Pointer(types.int64)]
 Bytes = Annotated[Any, Pointer(types.uint8)]
 SignedBytes = Annotated[Any, Pointer(types.int8)]
@@ -118,6 +119,13 @@ def request(_: Any, pointer: Any, size: Any) -> Any:
             call(builder, "posix_madvise", I32, builder.inttoptr(page, I8.as_pointer()), span, I32(mmap.MADV_WILLNEED))
 
     return types.void(pointer, types.intp), emit
+
+
+@intrinsic
+def scalar(_: Any, value: Any) -> Any:
+    """The same integer, hidden from LLVM, which would vectorise a loop of table lookups into something slower."""
+    kind = ir.FunctionType(I64, [I64])
+    return types.int64(types.int64), lambda context, builder, s, args: builder.asm(kind, "", "=r,0", args, False)
 
 
 @intrinsic
