@@ -8,11 +8,11 @@ from vorodex.index.means import Means
 from vorodex.routing.exact import true_nearest
 from vorodex.rows.frame import Frame
 
-CENTROIDS_PER_SHARD, MOST_CENTROIDS = 512, 65_536
+CENTROIDS_PER_SHARD, MOST_CENTROIDS = 1024, 65_536
 ROWS_PER_CENTROID = training.ROWS_PER_CENTROID
 LINKS, LINKED_ROWS = 6, 1 << 17  # nearest centroids of each of so many rows, which should share a shard
-VOTERS = 32  # a query's nearest centroids
-SHARPNESS = 4.0  # a centroid's vote falls by e to this power from the nearest to the last voter
+VOTERS = 64  # a query's nearest centroids
+SHARPNESS = 12.0  # a centroid's vote falls by e to this power from the nearest to the last voter
 
 
 def centroid_count(rows: int, shards: int) -> int:

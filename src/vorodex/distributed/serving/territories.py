@@ -5,6 +5,7 @@ from scipy import sparse
 
 SLACK = 1.1  # the most rows in a shard, as a multiple of the mean
 TRIES, MIXING_STEPS, SWEEPS = 8, 60, 40
+MOVING = 0.7  # the share that move in one sweep: if all did, neighbours would keep changing places
 
 
 def territories(nearest: np.ndarray, count: int, shards: int, rng: np.random.Generator) -> np.ndarray:
@@ -44,11 +45,19 @@ def _refined(
     loads, everyone = np.bincount(homes, sizes, shards), np.arange(len(homes))
     most, least = SLACK * loads.mean(), loads.mean() / SLACK**2
     for _ in range(SWEEPS):
-        pulls = links @ sparse.csr_array((np.ones(len(homes)), (everyone, homes)), (len(homes), shards))
-        best = pulls.argmax(axis=1)
-        # Only some move at a time, or neighbours would keep changing places.
-        for centroid in rng.permutation(np.flatnonzero(pulls[everyone, best] > pulls[everyone, homes])):
+        pulls = (links @ sparse.csr_array((np.ones(len(homes)), (everyone, homes)), (len(homes), shards))).tocoo()
+        strongest = np.zeros(len(homes), np.int64)  # its links to a shard, whether that is its own, and the shard
+        np.maximum.at(
+            strongest,
+            pulls.row,
+            (2 * pulls.data.astype(np.int64) + (pulls.col == homes[pulls.row])) * shards + pulls.col,
+        )
+        best = np.where(strongest, strongest % shards, homes)
+        able = (best != homes) & (loads[best] + sizes <= most) & (loads[homes] - sizes >= least)
+        if not able.any():
+            break
+        for centroid in rng.permutation(np.flatnonzero(able)):
             old, new, size = homes[centroid], best[centroid], sizes[centroid]
-            if loads[new] + size <= most and loads[old] - size >= least and rng.random() < 0.7:
+            if loads[new] + size <= most and loads[old] - size >= least and rng.random() < MOVING:
                 loads[old], loads[new], homes[centroid] = loads[old] - size, loads[new] + size, new
     return homes
