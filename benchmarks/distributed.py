@@ -46,10 +46,11 @@ def speed(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) -> 
     np.save(path := scratch / "rows.npy", dataset.rows)
     jobs = {
         "local": lambda model, rows: model.fit(rows),
+        "local, two threads": lambda model, rows: model.set_params(threads=2).fit(rows),
         "one worker": lambda model, rows: distributed.fit(model, rows, workers=1),
         "two workers": lambda model, rows: distributed.fit(model, rows, workers=2),
     }
-    for job in list(jobs.values())[::2]:  # compiles
+    for job in list(jobs.values())[::3]:  # compiles
         job(KMeans(1024, epochs=1, compute_labels=False), dataset.rows[:20_000])
     times: dict[str, list[tuple[float, float]]] = {name: [] for name in jobs}
     for seed in range(options.rounds):
@@ -57,7 +58,7 @@ def speed(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) -> 
             model = KMeans(options.k, threads=1, compute_labels=False, random_state=seed)
             time.sleep(1)  # Ray replaces the worker processes that the last job ended
             times[name].append((seconds(job, model, path), model.history_[-1].seconds))
-    local, one, two = medians = [np.median(runs, axis=0) for runs in times.values()]
+    local, _, one, two = medians = [np.median(runs, axis=0) for runs in times.values()]
     for name, (whole, loop) in zip(jobs, medians, strict=True):
         print(f"{name}: {whole:.2f} s, of which the {len(model.history_)} batches {loop:.2f} s")
     print("one worker over local: {:.2f}x, batches {:.2f}x".format(*one / local))

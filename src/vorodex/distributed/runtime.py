@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import secrets
 import site
 import tempfile
 import threading
@@ -21,6 +22,8 @@ from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorErr
 from vorodex.storage import StorageError
 
 DEATHS = (RayActorError, ActorUnschedulableError, ObjectLostError)  # of an actor, or of its node
+# A batch's objects then reuse the pages of the last, instead of touching new ones for a second.
+PROMPT_FREEING = {"free_objects_period_milliseconds": 0}
 PAUSES = (0, 0, 0.5, 1, 2, 4, 8, 16, 32)  # seconds: Ray offers a dead node for as long as a minute
 _USERS_ERRORS = (ValueError, TypeError, OSError, StorageError)
 
@@ -38,9 +41,9 @@ def connect(address: str | None = None) -> None:
     address = address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None) or "local"
     if address == "local":
         with kept_local() as settings:
-            ray.init("local", logging_level=logging.WARNING, **settings)
+            ray.init("local", logging_level=logging.ERROR, _system_config=PROMPT_FREEING, **settings)
     else:
-        ray.init(address, logging_level=logging.WARNING)
+        ray.init(address, logging_level=logging.ERROR)
     _joined[ray.get_runtime_context().gcs_address] = address
 
 
@@ -56,6 +59,8 @@ def _current_address() -> str:
 def kept_local() -> Iterator[dict[str, Any]]:
     """Ray nodes that start in this block, with the settings that it yields, use loopback and nothing else."""
     home = _private_home()
+    if not os.environ.keys() & {"RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"}:
+        os.environ["RAY_AUTH_TOKEN_PATH"] = str(_token_file(home))  # for good: a process keeps its first token
     changes = {
         "HOME": home,
         "USERPROFILE": home,
@@ -87,6 +92,16 @@ def _private_home() -> str:
     atexit.register(home.cleanup)
     Path(home.name, "ray_bootstrap_config.yaml").write_text("{}\n")
     return home.name
+
+
+def _token_file(home: str) -> Path:
+    """Where Ray would find its token in the user's own home or, if there is none, a new one."""
+    if (usual := Path.home() / ".ray" / "auth_token").exists():
+        return usual
+    token = Path(home, "auth_token")
+    token.touch(0o600)
+    token.write_text(secrets.token_hex(32))
+    return token
 
 
 class _Discarding(BaseHTTPRequestHandler):

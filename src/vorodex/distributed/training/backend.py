@@ -71,10 +71,10 @@ class RayBackend:
     def _exchange(self, step: Step) -> tuple[Outcome, int]:
         """Sums go from each worker to each owner, and centroids back, through Ray's object store."""
         workers = self._team.workers
+        if len(workers) == 1:
+            return results([workers[0].alone.remote(step)])[0]  # type: ignore[no-any-return]
         others = [[other for other in range(len(workers)) if other != own] for own in range(len(workers))]
         sums = [worker.measure.options(num_returns=len(workers)).remote(step) for worker in workers]
         updates = [w.absorb.remote(step, *(sums[other][own] for other in others[own])) for own, w in enumerate(workers)]
         ends = [w.catch_up.remote(step, *(updates[other] for other in others[own])) for own, w in enumerate(workers)]
-        if len(workers) == 1:  # no other worker passes its errors on
-            results([*sums, *updates])
         return results(ends)[0]  # type: ignore[no-any-return]

@@ -80,9 +80,9 @@ class Exchange(CpuBackend):
             grouped = self.plan.tolerance > 0
             self.router = self._device.router(self.router.centroids, coded, self.threads, grouped)  # type: ignore[assignment]
 
-    def measure(self, step: Step, start: int, stop: int) -> list[Sums | None]:
-        """The sums of places `start` to `stop` for each other owner. Those of its own clusters stay here."""
-        k, width = self.state.centroids.shape
+    def measure(self, step: Step) -> list[Sums | None]:
+        """The batch's sums for each other owner. Those of its own clusters stay here."""
+        (k, width), start, stop = self.state.centroids.shape, step.start, step.stop
         sums = self._room[: k * width * (1 + step.watch_axes)].reshape(k, -1)
         self._sums, self._moved = sums[self._range], 0
         if start == stop:
@@ -124,7 +124,6 @@ class Exchange(CpuBackend):
         return Update(self._range, {name: getattr(self.own, name) for name in told}, self._report)
 
     def catch_up(self, step: Step, others: list[Update], seed: int) -> tuple[Outcome, int]:
-        """The outcome of the whole batch, and the number of centroids revived after it."""
         reports = [other.report for other in others]
         reports.insert(self._number, self._report)
         for other in others:
@@ -134,9 +133,12 @@ class Exchange(CpuBackend):
                 view[:] = other.arrays[name]
         rows, error, moved, empty = map(sum, zip(*reports, strict=True))
         self._error = float(error / max(rows, 1))
-        revived = self.revive(np.random.default_rng([seed, moved])) if step.revive else 0
         self.router.refresh()
-        return Outcome(self._error, moved, empty), revived
+        return self.concluded(step, Outcome(self._error, moved, empty), seed)
+
+    def concluded(self, step: Step, outcome: Outcome, seed: int) -> tuple[Outcome, int]:
+        """The outcome of the whole batch, and the number of centroids revived after it."""
+        return outcome, self.revive(np.random.default_rng([seed, outcome.moved])) if step.revive else 0
 
     def _spread(self, work: Callable[[int, int], None], clusters: int, rows: int = 0) -> None:
         pieces = 1 + (rows + 2 * clusters) * self.state.centroids.shape[1] // PIECE_VALUES

@@ -1,7 +1,6 @@
 """The actor that holds a share of the rows of a fit."""
 
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -93,16 +92,25 @@ class Worker:
             getattr(state, name)[:] = saved[name]
         self._exchange = Exchange(state, feed, plan, threads, opened(options.device), cuts, number)
 
-    def measure(self, step: Step) -> Any:
-        messages = self._exchange.measure(step, *self._places.searchsorted([step.start, step.stop]).tolist())
-        return messages if len(messages) > 1 else None
+    def alone(self, step: Step) -> tuple[Outcome, int]:
+        """With nobody to exchange sums with, a batch is what it is on one machine."""
+        step = self._own(step)
+        if step.start == step.stop:
+            return Outcome(0.0, 0, 0), 0
+        return self._exchange.concluded(step, self._exchange.step(step), self._seed)
 
-    def absorb(self, step: Step, *others: Sums | None) -> Update | None:
-        update = self._exchange.absorb(step, [other for other in others if other])
-        return update if others else None
+    def measure(self, step: Step) -> list[Sums | None]:
+        return self._exchange.measure(self._own(step))
+
+    def absorb(self, step: Step, *others: Sums | None) -> Update:
+        return self._exchange.absorb(step, [other for other in others if other])
 
     def catch_up(self, step: Step, *others: Update) -> tuple[Outcome, int]:
         return self._exchange.catch_up(step, list(others), self._seed)
+
+    def _own(self, step: Step) -> Step:
+        start, stop = self._places.searchsorted([step.start, step.stop]).tolist()
+        return step._replace(start=start, stop=stop)
 
     def snapshot(self) -> Arrays:
         return vars(self._exchange.own)
