@@ -101,7 +101,10 @@ def build(
             quantiser, error, x = _quantised(rows, numbers[:, 0], partition, settings, rng, means, room)
             fitted = fitted._replace(code_error=error)
         dealt = Dealt(partition, numbers, held_out, crowds, bool(quantiser))
-    base, order = store(lambda order: gathered(x, order, threads, room), ids, dealt, frame, settings, means, room)
+    dtype = None if quantiser else settings.compacted
+    base, order = store(
+        lambda order: gathered(x, order, threads, room, dtype), ids, dealt, frame, settings, means, room
+    )
     return Built(base, order, dealt and dealt.partition, fitted, quantiser)
 
 

@@ -4,6 +4,7 @@ For inner products, rows are clustered by direction and log-length. Plain k-mean
 the few longest rows, one each, and a query would need over ten times as many lists.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -81,7 +82,7 @@ def train(
     plan = Plan.emeans(len(eligible), count, rows.dim, epochs)._replace(tolerance=TOLERANCE, balance=BALANCE)
     sample, budget = picked(rows, eligible), Budget()
     if room.spare:  # training reads at random, which is slow among more rows than memory holds
-        data = gathered(rows.data.reshape(rows.count, -1), eligible, means.threads, room._replace(spare=2**62))
+        data = gathered(rows.data.reshape(rows.count, -1), eligible, means.threads, room._replace(cached=math.inf))
         sample = rows.replace(data=data, count=len(data))
         budget = Budget(keep=len(data) * coded_size(rows.dim) <= room.spare)
     result = fit(

@@ -73,7 +73,7 @@ def rebuilt(
     x = old.gathered(rows, means.threads, room) if len(rows) else old.vectors(rows)
     if shift is not None:
         x = np.subtract(x, shift, dtype=np.float64, out=room.zeros(x.shape, np.float32), casting="same_kind")
-        settings = settings._replace(compacted=False)
+        settings = settings._replace(compacted=None)
     frame = Frame.around(x, settings.metric)
     hashes = frame.survey(x, means.threads)
     frame.origin[:] = old.generation.frame.origin + (0 if shift is None else shift)  # already taken off

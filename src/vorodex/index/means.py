@@ -26,6 +26,7 @@ class Room(NamedTuple):
 
     spare: int | None = None  # if given, they are mapped files, and this much memory is left for working on them
     folder: Path | None = None
+    cached: float = 0  # bytes of a file that the page cache will hold, so that they can be read in any order
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> np.ndarray:
         size = math.prod(shape) * np.dtype(dtype).itemsize + 2 * ALIGNMENT
@@ -51,7 +52,8 @@ class Means(NamedTuple):
         memory, least = settings.memory or machine_memory(), least_memory(settings, rows)
         if least + COPIES * rows * row_bytes <= memory:
             return IN_MEMORY
-        return Room(int(max(min(memory - least, machine_memory() / 4) / 2, FIXED_BYTES / 2)), self.folder)
+        spare = max(min(memory - least, machine_memory() / 4), FIXED_BYTES) / 2
+        return Room(int(spare), self.folder, machine_memory() / 4)
 
 
 def least_memory(settings: Settings, rows: int) -> int:

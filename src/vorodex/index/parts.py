@@ -1,6 +1,6 @@
 """Stored rows: the originals, their int8 copy and their ids."""
 
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,10 @@ def byte_copy(rows: Rows, threads: int, room: Room = IN_MEMORY) -> np.ndarray:
     return codes
 
 
-def gathered(x: np.ndarray, order: np.ndarray, threads: int, room: Room) -> np.ndarray:
-    """x[order]. Rows that outsize the room are read in order: a sweep deals them into runs, which are then sorted."""
-    out = room.zeros((len(order), x.shape[1]), x.dtype)
-    if room.spare is None or x.nbytes <= room.spare:
+def gathered(x: np.ndarray, order: np.ndarray, threads: int, room: Room, dtype: Any = None) -> np.ndarray:
+    """x[order]. Rows that outsize the page cache are read in order: dealt into runs, which are then sorted."""
+    out = room.zeros((len(order), x.shape[1]), dtype or x.dtype)
+    if room.spare is None or x.nbytes <= room.cached:
         _gather_into(out, x, order, threads)
         return out
     run = room.spare // (x.shape[1] * x.itemsize + 32)
@@ -44,9 +44,12 @@ def gathered(x: np.ndarray, order: np.ndarray, threads: int, room: Room) -> np.n
 
 def _gather_into(out: np.ndarray, x: np.ndarray, order: np.ndarray, threads: int) -> None:
     def work(start: int, stop: int) -> None:
-        np.take(x, order[start:stop], axis=0, out=out[start:stop], mode="clip")  # "raise" would copy twice
+        if out.dtype == x.dtype:
+            np.take(x, order[start:stop], axis=0, out=out[start:stop], mode="clip")  # "raise" would copy twice
+        else:
+            out[start:stop] = np.take(x, order[start:stop], axis=0)
 
-    spread(work, len(order), (1 << 22) // (x.shape[1] * x.itemsize), threads)
+    spread(work, len(order), _piece(x), threads)
 
 
 def as_part(
@@ -66,28 +69,23 @@ def centroid_rows(stored: np.ndarray, frame: Frame) -> Rows:
     return as_rows(stored, len(frame.origin)).replace(centre=frame.centre)
 
 
-def _converted(
-    x: np.ndarray, origin: np.ndarray, dtype: Any, fits: Callable[[np.ndarray, np.ndarray], Any], room: Room
-) -> np.ndarray | None:
-    """x - origin in another type, or None once a piece does not pass `fits(kept, given)`."""
-    kept, piece, shifted = room.zeros(x.shape, dtype), 1 + (1 << 17) // x.shape[1], origin.any()
-    with np.errstate(all="ignore"):
-        for start in range(0, len(x), piece):
-            given, own = x[start : start + piece], kept[start : start + piece]
-            own[:] = given = given - origin if shifted else given
-            if not fits(own, given):
-                return None
-    return kept
+def compact_type(x: np.ndarray, threads: int) -> str | None:
+    """A smaller type that holds every value of the float32 rows to the bit, as with pixels or widened float16."""
+    types = ["uint8", "int8", "float16"]
+    misfits: set[str] = set()
 
+    def work(dtype: str, start: int, stop: int) -> None:
+        if dtype not in misfits:
+            with np.errstate(all="ignore"):
+                again = x[start:stop].astype(dtype).astype(np.float32)
+            if not np.array_equal(again.view(np.int32), x[start:stop].view(np.int32)):
+                misfits.add(dtype)
 
-def compacted(x: np.ndarray, room: Room) -> np.ndarray:
-    """Float32 rows in a smaller type if that holds every value to the bit, as with pixels or widened float16."""
-
-    def same(kept: np.ndarray, given: np.ndarray) -> bool:
-        return np.array_equal(kept.astype(np.float32).view(np.int32), given.view(np.int32))
-
-    tries = (_converted(x, np.zeros(1), dtype, same, room) for dtype in (np.uint8, np.int8, np.float16))
-    return next((kept for kept in tries if kept is not None), x)
+    for dtype in types:
+        spread(partial(work, dtype), len(x), _piece(x), threads)
+        if dtype not in misfits:
+            return dtype
+    return None
 
 
 def narrowed(
@@ -97,12 +95,22 @@ def narrowed(
 
     Rounding to float32 always is; rounding to float16 only with `rounding`.
     """
-    if x.dtype == dtype and not frame.origin.any():
+    shifted = frame.origin.any()
+    if x.dtype == dtype and not shifted:
         return x
-
-    def fits(kept: np.ndarray, given: np.ndarray) -> Any:
+    narrow = room.zeros(x.shape, dtype)
+    for start in range(0, len(x), piece := _piece(x)):
+        given, kept = x[start : start + piece], narrow[start : start + piece]
+        with np.errstate(all="ignore"):
+            kept[:] = given = given - frame.origin if shifted else given
         if dtype == np.float16 and rounding:
-            return np.isfinite(kept).all() and (not frame.unit or kept.any(axis=1).all())
-        return dtype == np.float32 or (kept == given).all()
+            if not np.isfinite(kept).all() or (frame.unit and not kept.any(axis=1).all()):
+                return None
+        elif dtype != np.float32 and not (kept == given).all():
+            return None
+    return narrow
 
-    return _converted(x, frame.origin, dtype, fits, room)
+
+def _piece(x: np.ndarray) -> int:
+    """Rows that stay in the second-level cache."""
+    return 1 + (1 << 19) // (x.shape[1] * x.itemsize)

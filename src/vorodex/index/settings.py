@@ -27,7 +27,7 @@ class Settings(NamedTuple):
     seed: int
     code_bytes: int = 0
     memory: int | None = None
-    compacted: bool = False  # whether float32 rows were found to fit a smaller type, which only shows in their size
+    compacted: str | None = None  # a smaller type that float32 rows were found to fit, which only shows in their size
 
     def list_count(self, rows: int) -> int:
         """Many short lists cut the rows scanned, until the padding of their last blocks and routing cost more."""

@@ -8,7 +8,7 @@ from vorodex.index import changes, lists, upkeep
 from vorodex.index.base import TRIAL_ROWS
 from vorodex.index.ids import as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
 from vorodex.index.means import Means
-from vorodex.index.parts import compacted, narrowed
+from vorodex.index.parts import compact_type, narrowed
 from vorodex.index.quantiser import anchors_of
 from vorodex.index.querying import as_queries, one_or_many
 from vorodex.index.settings import LISTS_FROM, STORED_TYPES, Settings
@@ -167,9 +167,8 @@ def _started(
     kept = narrowed(x, frame, dtype, True, room)
     if kept is None:
         raise _misfit(dtype)
-    if not settings.dtype and dtype == np.float32 and len(x) >= LISTS_FROM and not frame.origin.any():
-        kept = kept if settings.quantises(len(x)) else compacted(kept, room)
-    settings = settings._replace(compacted=kept.dtype != dtype)
+    free = not settings.dtype and dtype == np.float32 and len(x) >= LISTS_FROM and not frame.origin.any()
+    settings = settings._replace(compacted=compact_type(kept, means.threads) if free else None)
     if given is not None:
         frame.survey(given, means.threads, "centroid")
     next_id = next_id_after(ids, old.next_id)
