@@ -17,6 +17,7 @@ from vorodex.routing.exact import true_nearest
 MEASURED_K = (1, 10, 100)
 DEPTH = 400  # results that a blurred neighbour may come from
 MOST = 0.9995
+LATER_MISSES = 0.15  # rows that the codes were not trained on are missed this much more often
 
 
 def measured_powers(snapshot: Snapshot, x: np.ndarray, order: np.ndarray, threads: int) -> tuple[float, ...]:
@@ -38,11 +39,12 @@ def measured_powers(snapshot: Snapshot, x: np.ndarray, order: np.ndarray, thread
 
 
 def reach(snapshot: Snapshot, k: int, threads: int) -> float:
-    kept, powers = snapshot.calibration.kept, snapshot.generation.fitted.reach_powers
+    kept, fitted = snapshot.calibration.kept, snapshot.generation.fitted
     if k >= snapshot.live:
         return 1.0
     if "reach" not in kept:
-        kept["reach"] = _simulated(snapshot, threads) ** powers
+        later = max(1 - fitted.trained / snapshot.live, 0)
+        kept["reach"] = _simulated(snapshot, threads) ** (np.array(fitted.reach_powers) * (1 + LATER_MISSES * later))
     return float(np.interp(math.log(k), np.log(MEASURED_K), kept["reach"]))
 
 

@@ -54,9 +54,8 @@ def _decayed(snapshot: Snapshot) -> bool:
     shared, added = snapshot.generation, snapshot.count - snapshot.split
     if not shared.partition or shared.given is not None or added < max(LEAST_ADDED * snapshot.split, FEW):
         return False
-    return (
-        snapshot.drift - bool(shared.quantiser) * shared.fitted.drift > MOST_DRIFT or crowding(snapshot) > MOST_CROWDING
-    )
+    past_help = shared.fitted.drift if shared.quantiser else 0  # a fold has done what it can about that
+    return snapshot.drift - past_help > MOST_DRIFT or crowding(snapshot) > MOST_CROWDING
 
 
 def _wants_training(snapshot: Snapshot) -> bool:
@@ -68,10 +67,8 @@ def _wants_training(snapshot: Snapshot) -> bool:
         return True
     if not shared.fitted.trained / MOST_GROWTH < live < shared.fitted.trained * MOST_GROWTH:
         return True
-    fixed_count = shared.given is None and bool(shared.settings.nlist)  # so no list can be split
-    return (shared.given is None and snapshot.drift > MOST_DRIFT) or (
-        fixed_count and crowding(snapshot) > MOST_CROWDING
-    )
+    stuck = bool(shared.settings.nlist) and crowding(snapshot) > MOST_CROWDING  # a split would change their number
+    return shared.given is None and (stuck or snapshot.drift > MOST_DRIFT)
 
 
 def crowding(snapshot: Snapshot) -> float:
