@@ -1,4 +1,4 @@
-"""Fits and shards on a local Ray: python -m benchmarks.distributed {error,speed,traffic,shards} DATA.hdf5"""
+"""Fits and shards on a local Ray: python -m benchmarks.distributed {error,speed,traffic,million,shards} DATA.hdf5"""
 
 import argparse
 import statistics
@@ -16,6 +16,8 @@ from benchmarks.timing import seconds
 from vorodex import Index, KMeans, distributed
 from vorodex.distributed.training.exchange import Exchange
 from vorodex.distributed.training.team import Team
+from vorodex.routing.router import PROBE_LADDER, REGROUP_EVERY, Router
+from vorodex.rows.frame import Frame
 
 FILES = 8
 
@@ -86,8 +88,6 @@ def traffic(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) -
 
 
 def _install_meter(worker) -> None:
-    from vorodex.routing.router import Router
-
     meter = worker.meter = Counter()
 
     def metered(method):
@@ -105,6 +105,17 @@ def _install_meter(worker) -> None:
 
     for owner, name in [(Exchange, "measure"), (Router, "_regroup"), (Exchange, "absorb"), (Exchange, "catch_up")]:
         setattr(owner, name, metered(getattr(owner, name)))
+
+
+def million(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) -> None:
+    """The two costs of a batch on one thread, with all rows as centroids: per row, and per centroid."""
+    frame, rng = Frame.around(dataset.rows, "l2"), np.random.default_rng(0)
+    router = Router(frame.rows(dataset.rows, rng.permutation(len(dataset.rows))), True, 1, grouped=True)
+    router.probes = PROBE_LADDER[-1]
+    batch = frame.rows(dataset.rows, rng.integers(len(dataset.rows), size=200_000))
+    print(f"{1e6 * seconds(router.nearest, batch, 0, batch.count, 2) / batch.count:.1f} microseconds a row")
+    packing = [(router.refresh(), seconds(router.nearest, batch, 0, 1, 2))[1] for _ in range(REGROUP_EVERY)]
+    print(f"{statistics.mean(packing):.1f} s a batch to group and pack {len(dataset.rows):,} centroids")
 
 
 def shards(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) -> None:
@@ -132,7 +143,7 @@ def shards(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) ->
 
 
 def main() -> None:
-    jobs = {job.__name__: job for job in (error, speed, traffic, shards)}
+    jobs = {job.__name__: job for job in (error, speed, traffic, million, shards)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job", choices=jobs)
     parser.add_argument("file", type=Path)

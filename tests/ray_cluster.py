@@ -1,7 +1,10 @@
 """One Ray of several nodes for all tests, which keeps to this machine."""
 
+import atexit
 import os
+import shutil
 import signal
+import tempfile
 from contextlib import contextmanager, suppress
 from functools import cache
 
@@ -17,6 +20,9 @@ HEALTH = {"health_check_initial_delay_ms": 0, "health_check_period_ms": 500, "he
 
 @cache
 def _started():
+    # A cluster records its address, which must not take the place of one that `ray start` has left.
+    os.environ["RAY_TMPDIR"] = folder = tempfile.mkdtemp(prefix="ray")
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
     with kept_local() as settings:
         nodes = Cluster(initialize_head=True, head_node_args={"num_cpus": 2, "_system_config": HEALTH, **settings})
         nodes.add_node(num_cpus=1, resources=settings["resources"])

@@ -2,7 +2,9 @@ import os
 import threading
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from ray_cluster import cluster, kill, kill_node, pid_of, spare_node  # noqa: F401
 
@@ -266,6 +268,29 @@ def test_a_write_that_one_shard_refuses_reaches_none_and_an_unsaved_index_stays_
         for _ in range(2):
             with pytest.raises(LostWritesError, match="never saved"):
                 sharded.search(QUERIES)
+
+
+@pytest.mark.parametrize(
+    "x",
+    [X[:1], np.tile(X[0], (3000, 1)), X[:3000, :2].astype(np.float64) * 100 + 1.7e9, X[:3000] * 2.0**40],
+    ids=["one row", "equal rows", "timestamps", "huge"],
+)
+def test_hard_rows(x):
+    with ShardedIndex.build(x, shards=2, random_state=0) as sharded:
+        hits, truth = sharded.search(x[:100], 5), Index.build(x).search(x[:100], 5, exact=True)
+        assert (hits.distances[:, 0] == 0).all() and (hits.found == truth.found).all()
+        assert np.isclose(hits.distances, truth.distances, rtol=1e-4).mean() > 0.9
+
+
+def test_ids_and_attributes_come_from_the_files(tmp_path):
+    for number, (lang, rows) in enumerate(zip(["de", "en"], np.split(np.arange(900), [200]), strict=True)):
+        (tmp_path / f"lang={lang}").mkdir()
+        columns = {"id": rows + 5, "vector": list(X[rows]), **({"late": rows} if number else {})}
+        pq.write_table(pa.table(columns), tmp_path / f"lang={lang}" / "part.parquet")
+    single = Index.build(tmp_path)
+    with ShardedIndex.build(tmp_path, shards=2) as sharded:
+        for where in ({"lang": "de"}, pc.field("late") > 800):
+            assert_same(sharded, single, where=where)
 
 
 def test_bad_builds_and_loads_say_why(tmp_path):

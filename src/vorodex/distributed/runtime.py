@@ -9,7 +9,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -17,7 +17,7 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants, services
-from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorError, RayTaskError
+from ray.exceptions import ActorUnschedulableError, ObjectLostError, RayActorError, RayError, RayTaskError
 
 from vorodex.storage import StorageError
 
@@ -25,7 +25,7 @@ DEATHS = (RayActorError, ActorUnschedulableError, ObjectLostError)  # of an acto
 # A batch's objects then reuse the pages of the last, instead of touching new ones for a second.
 PROMPT_FREEING = {"free_objects_period_milliseconds": 0}
 PAUSES = (0, 0, 0.5, 1, 2, 4, 8, 16, 32)  # seconds: Ray offers a dead node for as long as a minute
-_USERS_ERRORS = (ValueError, TypeError, OSError, StorageError)
+BAD_INPUT = (ValueError, TypeError, OSError, StorageError)
 
 
 def connect(address: str | None = None) -> None:
@@ -39,6 +39,8 @@ def connect(address: str | None = None) -> None:
             raise ValueError(f"cannot use the Ray at {address!r}: this process is connected to {current!r} already")
         return
     address = address or os.environ.get("RAY_ADDRESS") or services.find_bootstrap_address(None) or "local"
+    if "://" in address:
+        raise ValueError(f"{address!r} is for Ray Client: run this on a node, such as by `ray job submit`, with 'auto'")
     if address == "local":
         with kept_local() as settings:
             ray.init("local", logging_level=logging.ERROR, _system_config=PROMPT_FREEING, **settings)
@@ -133,8 +135,11 @@ def results(refs: list[Any], advance: Callable[[float], None] = lambda share: No
         for ref in refs:
             values.append(ray.get(ref))
             advance(1 / len(refs))
-    except RayTaskError as error:
-        if isinstance(error.cause, _USERS_ERRORS + DEATHS):
+    except RayError as error:
+        for ref in refs[len(values) + 1 :]:  # Ray prints each error that nobody has asked for
+            with suppress(RayError):
+                ray.get(ref)
+        if isinstance(error, RayTaskError) and isinstance(error.cause, BAD_INPUT + DEATHS):
             raise error.cause from None
         raise
     return values

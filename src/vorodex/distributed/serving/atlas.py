@@ -58,7 +58,9 @@ class Atlas:
         votes = np.exp(-SHARPNESS * gaps / np.maximum(gaps[:, -1:], 1e-30))
         cells = self.homes[voters] + self.shards * np.arange(len(queries))[:, None]
         claims = np.bincount(cells.ravel(), votes.ravel(), len(queries) * self.shards).reshape(-1, self.shards)
-        return np.asarray(claims / claims.max(axis=1, keepdims=True))
+        relative = np.asarray(claims / claims.max(axis=1, keepdims=True))
+        relative.flat[cells[:, 0]] = 1  # a stored copy of the query is there
+        return relative
 
     def voting(self, queries: np.ndarray, count: int, threads: int) -> np.ndarray:
         """For each query and shard, whether the shard has one of the query's `count` nearest centroids."""

@@ -1,6 +1,6 @@
 """The tasks of a build: they sample the rows, train the atlas, and deal each row to its shard."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,6 +8,7 @@ import pyarrow as pa
 import ray
 from xxhash import xxh3_64_intdigest
 
+from vorodex.distributed.runtime import BAD_INPUT, results
 from vorodex.distributed.serving.atlas import ROWS_PER_CENTROID, Atlas, centroid_count
 from vorodex.distributed.shares import Scattered, Share, lots
 from vorodex.index.attributes import Attributes, as_table, conformed
@@ -64,36 +65,54 @@ def dealt(
 ) -> tuple[Any, list[list[Any]]]:
     """References to the atlas, and to the hands of each shard."""
     cpus = int(ray.cluster_resources().get("CPU", 1))
-    count = min(max(-(-rows.rows * rows.dim * rows.dtype.itemsize // SHARE_BYTES), min(cpus, shards)), rows.rows)
+    by_size = -(-rows.rows * rows.dim * rows.dtype.itemsize // SHARE_BYTES)
+    # No finer than the files or the CPUs: most formats must be read from the start to reach a share.
+    count = min(max(by_size, min(cpus, shards)), max(len(rows.parts), cpus), rows.rows)
     shares, centroids = rows.divided([1] * count), centroid_count(rows.rows, shards)
-    samples = [_sample.remote(share, ROWS_PER_CENTROID * centroids / rows.rows, metric, seed) for share in shares]
-    atlas, hands = _train.remote(centroids, shards, metric, seed, *samples), []
-    for share in shares:
-        own = np.arange(share.first, share.first + share.rows) if ids is not None or table is not None else None
-        given = None if ids is None else ids[own], None if table is None else table.take(own)
-        refs = _deal.options(num_returns=shards).remote(share, atlas, *given)
-        hands.append(refs if shards > 1 else [refs])
-    return atlas, [list(own) for own in zip(*hands, strict=True)]
+    chance = ROWS_PER_CENTROID * centroids / rows.rows
+    (samples,) = _stage(_sample, 1, [(share, chance, metric, seed) for share in shares])
+    ((atlas,),) = _stage(_train, 1, [(centroids, shards, metric, seed, *samples)])
+
+    def given(share: Share) -> tuple[Any, Any]:
+        own = range(share.first, share.first + share.rows)
+        return None if ids is None else ids[own.start : own.stop], None if table is None else table.take(np.array(own))
+
+    return atlas, _stage(_deal, shards, [(share, atlas, *given(share)) for share in shares])
+
+
+def _stage(work: Callable[..., Sequence[Any]], outputs: int, calls: list[tuple[Any, ...]]) -> list[list[Any]]:
+    """For each of the outputs of `work`, a reference to it from each call. Bad input is raised here, once."""
+    faults, *refs = zip(
+        *(_run.options(num_returns=1 + outputs).remote(work, outputs, *it) for it in calls), strict=True
+    )
+    for fault in filter(None, results(list(faults))):
+        raise fault
+    return [list(own) for own in refs]
 
 
 @ray.remote
-def _sample(share: Share, chance: float, metric: str, seed: int) -> np.ndarray:
+def _run(work: Callable[..., Sequence[Any]], outputs: int, *arguments: Any) -> tuple[Any, ...]:
+    try:
+        return None, *work(*arguments)
+    except BAD_INPUT as fault:
+        return fault, *[None] * outputs
+
+
+def _sample(share: Share, chance: float, metric: str, seed: int) -> list[np.ndarray]:
     chosen, start, taken = lots(seed, share) < chance, 0, []
     for piece in share.opened().pieces(SAMPLED_ROWS):
-        Frame.plain(share.dim, metric == "cosine").survey(piece, 1, first=share.first + start)
+        Frame.around(piece, metric).survey(piece, 1, first=share.first + start)
         taken.append(piece[chosen[start : start + len(piece)]])
         start += len(piece)
-    return np.concatenate(taken)
+    return [np.concatenate(taken)]
 
 
-@ray.remote
-def _train(count: int, shards: int, metric: str, seed: int, *samples: np.ndarray) -> Atlas:
+def _train(count: int, shards: int, metric: str, seed: int, *samples: np.ndarray) -> list[Atlas]:
     """On all threads of its node, since everything else waits for it."""
-    return Atlas.trained(np.concatenate(samples), count, shards, metric, seed, available_threads())
+    return [Atlas.trained(np.concatenate(samples), count, shards, metric, seed, available_threads())]
 
 
-@ray.remote
-def _deal(share: Share, atlas: Atlas, ids: np.ndarray | None, table: pa.Table | None) -> Any:
+def _deal(share: Share, atlas: Atlas, ids: np.ndarray | None, table: pa.Table | None) -> list[Hand]:
     source = share.opened()
     x, ids = source.matrix(), source.ids if ids is None else ids
     table = source.attributes if table is None else table
@@ -104,4 +123,4 @@ def _deal(share: Share, atlas: Atlas, ids: np.ndarray | None, table: pa.Table | 
     if ids is not None:
         auditors = keys_of(names) % atlas.shards
         hands = [hand._replace(audited=names[auditors == shard]) for shard, hand in enumerate(hands)]
-    return tuple(hands) if atlas.shards > 1 else hands[0]
+    return hands

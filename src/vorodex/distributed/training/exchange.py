@@ -38,6 +38,7 @@ class Report(NamedTuple):
     error: float
     moved: int
     empty: int
+    probes: int  # 0 where a row meets all centroids
 
 
 class Update(NamedTuple):
@@ -117,7 +118,8 @@ class Exchange(CpuBackend):
         self._spread(
             partial(accumulate.apply_sums, self.averages, *flags, mass, self._sums, self._range.start), len(mass)
         )
-        self._report = Report(mass.sum(), error.sum(), self._moved, len(mass) - int(np.count_nonzero(self.own.counts)))
+        empty, probes = len(mass) - int(np.count_nonzero(self.own.counts)), getattr(self.router, "probes", 0)
+        self._report = Report(mass.sum(), error.sum(), self._moved, empty, probes)
         told = ["centroids", *["axes"] * step.watch_axes]
         if step.revive:  # each worker then works out the same moves, whose two ends may have different owners
             told += [*FIGURES, "closing_counts", *["closing"] * (step.closing is not None)]
@@ -131,7 +133,9 @@ class Exchange(CpuBackend):
                 {name: getattr(self.state, name) for name in other.arrays}, other.clusters
             ).items():
                 view[:] = other.arrays[name]
-        rows, error, moved, empty = map(sum, zip(*reports, strict=True))
+        rows, error, moved, empty, probes = map(sum, zip(*reports, strict=True))
+        if all(report.probes for report in reports):  # each calibrates on few rows, and all wait for the slowest
+            self.router.probes = round(probes / len(reports))
         self._error = float(error / max(rows, 1))
         self.router.refresh()
         return self.concluded(step, Outcome(self._error, moved, empty), seed)

@@ -1,5 +1,6 @@
 """`fit`: the steps of a fit on one machine, each done by the workers that hold the rows."""
 
+import copy
 import math
 import warnings
 from contextlib import closing
@@ -55,7 +56,8 @@ def fit(model: "KMeans", source: Any, *, workers: int | None = None, vector_colu
     plan = options.plan(rows.rows, rows.dim, Budget(batch_rows=rows.rows)) if rows.rows > options.k else None
     if plan is None or not plan.epochs:  # too few rows to share
         whole = Share([(part, 0, part.rows) for part in rows.parts], 0, rows.name, rows.dim, rows.dtype)
-        fitted = results([_fit_alone.remote(whole, options._replace(device="cpu", verbose=False), seed)])[0]
+        task = _fit_alone.remote(whole, options._replace(device="cpu", verbose=False), seed)
+        fitted = copy.deepcopy(results([task])[0])  # Ray's arrays are read-only
     else:
         with closing(Team(rows, options, workers, model.threads)) as team:
             fitted = _fit_shared(team, options, plan, seed, model.random_state)
