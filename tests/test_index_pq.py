@@ -158,6 +158,8 @@ def test_retrain_takes_the_rows_again_and_refuses_others(index, rows):
         index.retrain(rows[1:])
     with pytest.raises(ValueError, match="row 0 is not the one stored as id 0"):
         index.retrain(rows[order])
+    with pytest.raises(ValueError, match="row 4001 is not"):
+        index.retrain(rows[np.r_[:4001, 4002, 4001, 4003:ROWS]])
     index.retrain(rows[order], ids=order)
     assert index.attributes([13, 27])["digit"].to_pylist() == [3, 7]
     assert (index.search(rows[:100], 1).ids[:, 0] == np.arange(100)).all()
@@ -176,6 +178,9 @@ def test_scale_and_offset_do_not_matter(index, rows, scale, offset):
 
 
 def test_far_rows_and_copies(index, rows):
+    pairs = index.add(rows[:500])
+    assert (np.diff(index.duplicates(0)[1][[pairs - ROWS, pairs]], axis=0) == 0).all()
+    index.remove(pairs)
     far = index.add(1e4 * rows[:3])
     assert (index.search(1e4 * rows[:3], 1).ids[:, 0] == far).all()
     copies = index.add(np.repeat(rows[:1] + 0.5, 5000, axis=0))

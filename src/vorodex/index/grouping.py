@@ -5,14 +5,13 @@ near copies, only the leader does, and the time stays linear.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 import numpy as np
 
 from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, dials_for_recall
 from vorodex.index.effort import Dials, effort_for
-from vorodex.index.lists import find_crowds
 from vorodex.index.pairs import by_id, in_pieces
 from vorodex.index.searching import within
 from vorodex.index.snapshot import Snapshot
@@ -34,10 +33,9 @@ def groups(
     def link(first: np.ndarray, second: np.ndarray) -> None:
         join(parents, first, second, len(second))
 
-    for crowd in find_crowds(partial(snapshot.take, "originals"), snapshot.hashes(threads)):
-        crowd = crowd[asking[crowd]]
-        link(crowd[:1].repeat(len(crowd)), crowd)
-        asking[crowd[1:]] = False
+    for earlier, copies in _copies(snapshot, threads):
+        link(earlier, copies)
+        asking[copies] = False
     clumps = _clumps(snapshot, asking, radius * CLUMP_WIDTH**2, threads)
     silent = np.zeros(snapshot.count, bool)
     for leader, rows in clumps.items():
@@ -59,6 +57,18 @@ def groups(
     ids, rows = by_id(snapshot)
     _, first_seen, numbers = np.unique(_roots(parents)[rows], return_index=True, return_inverse=True)
     return ids, np.argsort(np.argsort(first_seen))[numbers]
+
+
+def _copies(snapshot: Snapshot, threads: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Pairs of an earlier row and a live row that is stored the same."""
+    rows = snapshot.live_rows()
+    hashes = snapshot.hashes(threads)[rows]
+    order = np.argsort(hashes, kind="stable")
+    alike = np.flatnonzero(np.diff(hashes[order]) == 0)
+    for some in np.array_split(alike, 1 + len(alike) // 1024):
+        earlier, later = rows[order[some]], rows[order[some + 1]]
+        same = (snapshot.take("originals", earlier) == snapshot.take("originals", later)).all(axis=1)
+        yield earlier[same], later[same]
 
 
 def _clumps(snapshot: Snapshot, asking: np.ndarray, radius: float, threads: int) -> dict[int, np.ndarray]:

@@ -80,6 +80,18 @@ class Quantiser:
         )
         return np.asarray(rows[:, :dim] / np.float32(self.frame.scale))
 
+    def misfits(self, rows: Rows, records: np.ndarray, threads: int) -> np.ndarray:
+        """The places of rows that cannot be the ones coded in these records. Another CPU may break a tie otherwise."""
+        again = self.encode(rows, anchors_of(records), threads)
+        places = np.flatnonzero((again != records)[:, 4:].any(axis=1))
+        given = to_floats(picked(rows, places).replace(centre=None))[:, : rows.dim]
+        stored, best = (
+            np.linalg.norm(self.decode(each[places], threads) * self.frame.scale - given, axis=1)
+            for each in (records, again)
+        )
+        rounding = 0.07 * gains_of(records[places]) + 1e-6 * np.linalg.norm(given, axis=1)
+        return np.asarray(places[stored > 1.05 * best + rounding])
+
     @property
     def _piece(self) -> int:
         return 1 + (1 << 28) // (self.decoder.rotation.width + 256) ** 2  # type: ignore[no-any-return]

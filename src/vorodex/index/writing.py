@@ -9,11 +9,9 @@ from vorodex.index.base import TRIAL_ROWS
 from vorodex.index.ids import as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
 from vorodex.index.means import Means
 from vorodex.index.parts import compact_type, narrowed
-from vorodex.index.quantiser import anchors_of
 from vorodex.index.querying import as_queries, one_or_many
 from vorodex.index.settings import LISTS_FROM, STORED_TYPES, Settings
 from vorodex.index.snapshot import Calibration, Snapshot
-from vorodex.kernels.quantised import RECORD_HEADER
 from vorodex.rows.checks import MAX_ROWS
 from vorodex.rows.frame import SAMPLE, Frame
 
@@ -92,19 +90,18 @@ def retrained(old: Snapshot, x: Any, given_ids: Any, means: Means) -> Snapshot:
 
 
 def _refuse_other_rows(old: Snapshot, x: np.ndarray, ids: np.ndarray, rows: np.ndarray, threads: int) -> None:
-    """Rows in the wrong order would silently swap their ids, so some are coded again and compared."""
-    some, shared = np.arange(0, len(x), -(-len(x) // TRIAL_ROWS)), old.generation
-    stored = old.take("originals", rows[some])
-    if shared.quantiser:
-        again = shared.quantiser.encode(shared.frame.rows(x[some]), anchors_of(stored), threads)
-        changed = (again != stored)[:, RECORD_HEADER:].mean(axis=1) > 0.5
-        decode = shared.quantiser.decode  # a row on its anchor has no direction to code
-        changed &= ~np.isclose(decode(again, threads), decode(stored, threads)).all(axis=1)
-    else:
-        changed = ((x[some] - shared.frame.origin).astype(np.float32) != stored).any(axis=1)
-    if changed.mean() > 0.01:  # a few may fall otherwise on another CPU
-        row = some[changed][0]
-        raise ValueError(f"row {row} is not the one stored as id {ids[row : row + 1].tolist()[0]!r}: are ids= right?")
+    """Rows in the wrong order would silently swap their ids."""
+    shared, piece = old.generation, 1 + (1 << 22) // x.shape[1]
+    for start in range(0, len(x), piece):
+        given, stored = x[start : start + piece], old.take("originals", rows[start : start + piece])
+        if shared.quantiser:
+            wrong = shared.quantiser.misfits(shared.frame.rows(given), stored, threads)
+        else:
+            wrong = np.flatnonzero(((given - shared.frame.origin).astype(np.float32) != stored).any(axis=1))
+        for row in (start + wrong[:1]).tolist():
+            raise ValueError(
+                f"row {row} is not the one stored as id {ids[row : row + 1].tolist()[0]!r}: are ids= right?"
+            )
 
 
 def tuned(old: Snapshot, queries: Any, threads: int) -> Snapshot:
