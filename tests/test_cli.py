@@ -237,7 +237,7 @@ def test_demo_recall_counts_ties_and_misses():
         ("search rows.vdx queries.npy -o rows.vdx/found.csv", 1, "also uses"),
         ("search rows.vdx queries.npy --exact --nprobe 2", 1, "nprobe"),
         ("search rows.vdx nan.npy", 1, "query 4"),
-        ("search queries.npy rows.vdx", 1, "rows.vdx is an index"),
+        ("search queries.npy rows.vdx", 1, "queries.npy is not a Vorodex index"),
         ("search rows.vdx queries.npy --show text", 1, "no attribute 'text'"),
         ("search rows.vdx queries.npy --show text -o found.npy", 2, "only the ids"),
         ("search rows.npy queries.npy", 1, "not a Vorodex index"),

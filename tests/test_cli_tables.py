@@ -85,3 +85,15 @@ def test_only_csv_changes_text_and_only_what_a_spreadsheet_would_run(folder, dty
         deliver(Result({"id": texts, "n": np.full(12, -0.5, np.float32)}, texts), folder / f"t.{suffix}")
         expected = [f"'{text}" for text in formulas] + harmless if suffix == "csv" else texts.tolist()
         assert read(f"t.{suffix}").to_dict("list") == {"id": expected, "n": [-0.5] * 12}
+
+
+def test_later_files_are_read_as_the_first_was(run):
+    frame = pd.DataFrame(ROWS).add_prefix("f").assign(doc=range(1000, 1600))
+    frame.to_csv("old.csv", index=False)
+    frame.iloc[:2, ::-1].assign(doc=[5, 6]).to_csv("new.csv", index=False)
+    run("build old.csv -o t.vdx --id-column doc")
+    for options in "", " --vector-column f*":
+        found = table(run(f"search t.vdx new.csv -k 1{options}").out)
+        assert [(line["query"], line["id"]) for line in found] == [("5", "1000"), ("6", "1001")]
+    run("add t.vdx new.csv")
+    np.testing.assert_array_equal(vorodex.Index.load("t.vdx").get([5, 6]), ROWS[:2])

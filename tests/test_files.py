@@ -163,3 +163,9 @@ def test_ids_come_from_npy_only(tmp_path):
     np.testing.assert_array_equal(read_ids(write_npy(tmp_path / "ids.npy", ids)), ids)
     with pytest.raises(ValueError, match="cannot read ids"):
         read_ids(write_hdf5(tmp_path / "ids.h5"))
+
+
+def test_ids_are_those_beside_the_vectors_in_their_group(tmp_path):
+    arrays = {"g/emb": ROWS, "g/IDs": np.arange(100) + 5, "h/ids": np.arange(100), "h/other": ROWS + 1}
+    write_arrays(tmp_path / "rows.h5", **arrays)
+    assert open_source(tmp_path / "rows.h5").ids[0] == 5

@@ -58,6 +58,8 @@ WRITERS = {
     "arrays.jsonl": lambda path, rows: write_lines(path, rows.tolist()),
     "plain.csv": lambda path, rows: np.savetxt(path, rows, "%g", ","),
     "spaces.csv": np.savetxt,
+    "whole.csv": lambda path, rows: np.savetxt(path, rows, "%d"),
+    "padded.csv": lambda path, rows: np.savetxt(path, rows, "%10.5f", header="a b c d e f"),
     "lists.tsv": lambda path, rows: write_lines(path, ["v", *(f'"{row}"' for row in rows.tolist())]),
     "Größe.NPY": write_npy,
     "fortran.npy": lambda path, rows: write_npy(path, rows.astype(">i4", order="F")),
@@ -97,15 +99,13 @@ def source(request, name, tmp_path, monkeypatch):
 
 def test_every_way_of_reading_gives_the_rows(source):
     assert (len(source), source.dim, source.ids, source.attributes) == (100, 6, None, None)
-    pieces, some = list(source.pieces(7)), [0, 0, 29, 30, 31, 98, 99]
+    pieces = list(source.pieces(7))
     assert all(1 <= len(piece) <= 7 for piece in pieces)
-    for array in [*pieces, source.matrix(), source.matrix(memory=10), source.take(some)]:
+    for array in [*pieces, source.matrix(), source.matrix(memory=10)]:
         assert array.dtype == source.dtype and array.flags.c_contiguous and array.flags.aligned
     np.testing.assert_array_equal(np.concatenate(pieces), ROWS)
     np.testing.assert_array_equal(source.matrix(), ROWS)
     np.testing.assert_array_equal(source.matrix(memory=10), ROWS)
-    np.testing.assert_array_equal(source.take(some), ROWS[some])
-    assert source.take([]).shape == (0, 6)
     assert isinstance(source.matrix(memory=10), np.memmap)
 
 
@@ -115,10 +115,16 @@ def test_parts_are_pickled_without_their_rows(source):
     np.testing.assert_array_equal(np.concatenate([pickle.loads(part).matrix() for part in sent]), ROWS)
 
 
-@pytest.mark.parametrize("rows", [[3, 2], [-1], [100]])
-def test_take_refuses_rows_out_of_order_or_range(rows):
-    with pytest.raises(ValueError, match="ascending order, from 0 to 99"):
-        open_source(ROWS).take(rows)
+@pytest.mark.parametrize("other", ["part-2.csv.gz", "more.PARQUET.tmp", "part-2.json", "part-10", "sub/part-3.zip"])
+def test_a_folder_leaves_out_no_rows(tmp_path, other):
+    WRITERS["plain.csv"](tmp_path / "part-1.csv", ROWS)
+    (tmp_path / "sub").mkdir()
+    for harmless in "part-1.csv.sha256", "part-1.txt", "dataset_info.json":
+        (tmp_path / harmless).write_text("not rows")
+    assert len(open_source(tmp_path)) == 100
+    (tmp_path / other).write_text("rows")
+    with pytest.raises(ValueError, match="seems to hold rows too"):
+        open_source(tmp_path)
 
 
 def test_an_array_is_neither_copied_nor_a_reason_to_import_pyarrow():

@@ -60,7 +60,9 @@ def test_vectors_ids_and_attributes_of_files_and_folders(tmp_path, monkeypatch, 
 
 
 @pytest.mark.parametrize("frame", [FRAME, WIDE], ids=["lists", "wide"])
-@pytest.mark.parametrize("convert", [lambda f: f, lambda f: f.set_index("id"), pl.from_pandas, pa.table])
+@pytest.mark.parametrize(
+    "convert", [lambda f: f, lambda f: f.set_index("id"), pl.from_pandas, pa.table, lambda f: pa.table(f).to_pylist()]
+)
 def test_tables_in_memory(frame, convert):
     assert_is_the_frame(open_source(convert(frame)))
 
@@ -69,7 +71,16 @@ def test_columns_and_tensors_in_memory():
     torch = pytest.importorskip("torch")
     lists, tensor = ROWS.tolist(), torch.tensor(ROWS, requires_grad=True)
     sliced = pa.chunked_array([pa.array([[0.0], *lists[:9]])[1:], pa.array(lists[9:])])
-    values = [lists, pd.Series(list(ROWS)), pl.Series(ROWS), pl.Series(lists), sliced, tensor, list(tensor)]
+    values = [
+        lists,
+        pd.Series(list(ROWS)),
+        pd.Series(list(ROWS)).values,
+        pl.Series(ROWS),
+        pl.Series(lists),
+        sliced,
+        tensor,
+        list(tensor),
+    ]
     values += [pa.FixedShapeTensorArray.from_numpy_ndarray(ROWS), pd.DataFrame(ROWS), pl.DataFrame(ROWS)]
     for value in values:
         np.testing.assert_array_equal(open_source(value).matrix(), ROWS)
@@ -297,7 +308,85 @@ def test_attributes_must_follow_the_order_of_the_ids(file):
     assert with_attributes(source, path, source.ids).column_names == ["n", "lang", "year"]
     with pytest.raises(ValueError, match="another order"):
         with_attributes(source, path, source.ids[::-1])
+    with pytest.raises(ValueError, match=f"row 1 has '{IDS[1]}' in 'id', but its vector has the id '5'"):
+        with_attributes(source, path, np.array([IDS[0], 5, IDS[1]]))
+    source = open_source(FRAME[:3].assign(doc=[1, 2, 3]), id_column="doc")
+    with pytest.raises(ValueError, match="row 0 has '2' in 'doc'"):
+        with_attributes(source, file("doc,n\n2.0,1\n1.0,1\n9.0,1\n"), source.ids)
 
 
 def test_ids_in_text_are_its_lines(file):
     assert read_ids(file("\ufeff007\r\n a b \r\n\r\n7\r\n\r\n", "ids.txt")).tolist() == ["007", "a b", "7"]
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        lambda row: str(list(np.float32(row))),
+        lambda row: str(tuple(np.float32(row))),
+        lambda row: f"tensor({row},\n device='cuda:0', grad_fn=<SelectBackward0>)",
+        lambda row: repr(np.float32(row)),
+        lambda row: str(tuple(row)),
+        lambda row: " ".join(map(str, row)),
+        lambda row: ",".join(map(str, row)),
+    ],
+)
+@pytest.mark.parametrize("name", ["embedding", "v"])
+def test_vectors_as_python_prints_them_are_not_passed_over_for_stray_numbers(tmp_path, written, name):
+    frame = pd.DataFrame({"n_tokens": [5, 9] * 20, name: list(map(written, ROWS.tolist()))})
+    frame.to_csv(path := tmp_path / "t.csv", index=False)
+    np.testing.assert_array_equal(open_source(path).matrix(), ROWS)
+    frame[name].to_csv(path, index=False, header=False)
+    np.testing.assert_array_equal(open_source(path).matrix(), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [
+        ("embedding", b"\0\0\x80?"),
+        ("Text_Embedding", "AACAPw=="),
+        ("embedding", None),
+        ("features", {"type": 1, "values": [0.5, 1.5]}),
+        ("data", [{"index": 0, "embedding": [0.5, 1.5]}]),
+        ("v", [[0.5, 1.5]]),
+        ("v", "0.5;1.5"),
+    ],
+)
+@pytest.mark.parametrize("strays", [{"n": [5, 5]}, {"a": [0.5, 1.5], "b": [2.5, 0.5]}])
+def test_vectors_that_cannot_be_read_fail_by_name(name, cell, strays):
+    with pytest.raises(ValueError, match=f"in '{name}'"):
+        open_source(pa.table({name: [cell, cell], **strays}))
+
+
+@pytest.mark.parametrize("names", [[2019, 2020, 2021], [1, 2, 3], [400, 402, 404], [4000, 3998, 3996]])
+@pytest.mark.parametrize("corner", ["name", "ID", "sample", "", "country"])
+def test_a_header_of_numbers_is_no_row(tmp_path, corner, names):
+    pd.DataFrame(ROWS[:, :3], pd.Index([f"n{i}" for i in range(40)], name=corner), names).to_csv(tmp_path / "t.csv")
+    if corner == "country":
+        with pytest.raises(ValueError, match="may be a row or the numbers of the columns"):
+            open_source(tmp_path / "t.csv")
+    else:
+        np.testing.assert_array_equal(open_source(tmp_path / "t.csv").matrix(), ROWS[:, :3])
+
+
+@pytest.mark.parametrize("name", SAVERS)
+def test_fractions_are_a_dimension_whatever_their_name(tmp_path, name):
+    frame = pd.DataFrame(ROWS[:, :4], columns=["CO", "NO", "key", "index"]).assign(row=np.arange(40.0))
+    SAVERS[name](frame, tmp_path / name)
+    for given_rows in frame, tmp_path / name:
+        np.testing.assert_array_equal(open_source(given_rows).matrix(), ROWS[:, :4])
+
+
+@pytest.mark.parametrize("missing", ["", "NA"])
+def test_a_column_whose_first_rows_are_missing_is_judged_by_later_ones(file, missing):
+    start = "x,y,z\n" + f"0.5,1.5,{missing}\n" * 300
+    assert open_source(file(start + "0.5,1.5,late\n")).dim == open_source(file(start)).dim == 2
+    with pytest.raises(ValueError, match=r"row 0 .* in 'z'"):
+        open_source(file(start + "0.5,1.5,2.5\n"))
+
+
+def test_the_files_of_a_folder_are_typed_as_one(file):
+    file("v;version;n;day\n[1];1.10;NA;2024-02-01\n", "1.csv")
+    folder = file("v;version;n;day\n[1];1.2.3;7;5\n", "2.csv").parent
+    expected = {"version": ["1.10", "1.2.3"], "n": [None, 7], "day": ["2024-02-01", "5"]}
+    assert open_source(folder).attributes.to_pydict() == expected

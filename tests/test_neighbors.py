@@ -22,7 +22,7 @@ def test_it_is_a_scikit_learn_estimator(estimator, check):
 @pytest.mark.parametrize("metric", ["euclidean", "minkowski", "sqeuclidean", "cosine"])
 @pytest.mark.parametrize("n_neighbors", [1, 4])
 def test_exact_graphs_are_scikit_learns(mode, metric, n_neighbors):
-    settings = {"mode": mode, "metric": metric, "n_neighbors": n_neighbors}
+    settings = {"mode": mode, "metric": metric, "n_neighbors": n_neighbors, "n_jobs": -1}
     ours, theirs = NeighborsTransformer(recall=1, **settings), KNeighborsTransformer(**settings)
     for call in (lambda each: each.fit_transform(ROWS[:300]), lambda each: each.transform(QUERIES)):
         got, expected = call(ours), call(theirs)
@@ -30,6 +30,7 @@ def test_exact_graphs_are_scikit_learns(mode, metric, n_neighbors):
         np.testing.assert_array_equal(got.indices, expected.indices)
         np.testing.assert_allclose(got.data, expected.data, rtol=1e-4, atol=1e-5)
     np.testing.assert_array_equal(ours.kneighbors(return_distance=False), theirs.kneighbors(return_distance=False))
+    assert (ours.kneighbors_graph(QUERIES) != theirs.kneighbors_graph(QUERIES)).nnz == 0
 
 
 @pytest.mark.usefixtures("through_lists")

@@ -10,17 +10,8 @@ import vorodex
 from vorodex.cli import outputs, terminal
 from vorodex.cli.describing import describe_layout, describe_sizes
 from vorodex.cli.formats import Result
-from vorodex.cli.options import (
-    Device,
-    IdColumn,
-    Memory,
-    Rows,
-    Seed,
-    Threads,
-    VectorColumn,
-    given,
-    open_rows,
-)
+from vorodex.cli.opening import open_rows
+from vorodex.cli.options import Device, IdColumn, Memory, Rows, Seed, Threads, VectorColumn, given
 from vorodex.cli.sharding import Ray, on_ray
 
 if TYPE_CHECKING:

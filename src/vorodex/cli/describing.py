@@ -7,16 +7,8 @@ from typer import Argument
 
 import vorodex
 from vorodex.cli import terminal
-from vorodex.cli.options import (
-    IdColumn,
-    SavedIndex,
-    VectorColumn,
-    given,
-    is_index,
-    is_sharded,
-    load_index,
-    open_rows,
-)
+from vorodex.cli.opening import is_index, is_sharded, load_index, open_rows
+from vorodex.cli.options import IdColumn, SavedIndex, VectorColumn, given
 from vorodex.cli.sharding import Ray, any_index
 
 if TYPE_CHECKING:

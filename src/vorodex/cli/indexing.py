@@ -9,6 +9,7 @@ from typer import Argument, BadParameter, Option
 import vorodex
 from vorodex.cli import outputs, terminal
 from vorodex.cli.describing import describe_index, describe_layout, describe_shards
+from vorodex.cli.opening import compare_metrics, kept_by, load_index, open_rows
 from vorodex.cli.options import (
     Attributes,
     Device,
@@ -21,10 +22,7 @@ from vorodex.cli.options import (
     Threads,
     VectorColumn,
     Where,
-    compare_metrics,
     given,
-    load_index,
-    open_rows,
     parsed_filter,
 )
 from vorodex.cli.sharding import Ray, any_index, on_ray
@@ -93,11 +91,11 @@ def add(
     threads: Threads = None,
 ) -> None:
     """Add the rows of a file to a saved index."""
-    source = open_rows(file, vector_column, id_column)
-    labels = _labels(source, ids, attributes)
-    if replace and "ids" not in labels:
-        raise BadParameter("--replace needs --ids, or a column of ids")
     with any_index(path, threads, ray) as index:
+        source = open_rows(file, vector_column, id_column, kept=kept_by(index))
+        labels = _labels(source, ids, attributes)
+        if replace and "ids" not in labels:
+            raise BadParameter("--replace needs --ids, or a column of ids")
         if "ids" in labels and not ids and index.id_type is str:  # in CSV, these may happen to be all digits
             labels["ids"] = labels["ids"].astype(object if labels["ids"].dtype == object else str)
         compare_metrics(file, source.metric, index)
@@ -150,7 +148,7 @@ def retrain(
     if ids and not file:
         raise BadParameter("--ids needs the FILE of rows that they belong to")
     index = load_index(path, threads)
-    index.retrain(file and open_rows(file, vector_column, id_column), ids=ids and read_ids(ids))
+    index.retrain(file and open_rows(file, vector_column, id_column, kept=kept_by(index)), ids=ids and read_ids(ids))
     index.save(path)
     terminal.show_facts(describe_index(index))
 

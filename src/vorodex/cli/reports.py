@@ -8,16 +8,8 @@ from typer import Argument, BadParameter, Option
 from vorodex.cli import outputs, terminal
 from vorodex.cli.describing import describe_index, describe_layout
 from vorodex.cli.formats import Result
-from vorodex.cli.options import (
-    IdColumn,
-    Threads,
-    VectorColumn,
-    compare_metrics,
-    given,
-    is_index,
-    load_index,
-    open_rows,
-)
+from vorodex.cli.opening import compare_metrics, is_index, kept_by, load_index, open_rows
+from vorodex.cli.options import IdColumn, Threads, VectorColumn, given
 
 PAGE_SUFFIXES = (".html", ".htm")
 ToBuild = Option(help="For a file, as in 'vorodex build'.")
@@ -49,17 +41,20 @@ def evaluate(
     settings = given(metric=metric, kind=kind, nlist=nlist, spill=spill, code_bytes=code_bytes)
     verbose = terminal.shows_progress()
     saved, asked, found = is_index(path), None, {}
-    if queries:
-        alike = saved or queries.suffix.lower() == path.suffix.lower()
-        asked = open_rows(queries, vector_column if alike else None, id_column if saved else None, "test")
     if saved:
         for name in settings:
             raise BadParameter(f"--{name.replace('_', '-')} is for building from a file, and {path} is an index")
-        chosen = trial.of_index(load_index(path, threads), asked, sample)
+        index = load_index(path, threads)
+        if queries:
+            asked = open_rows(queries, vector_column, id_column, "test", kept_by(index))
+        chosen = trial.of_index(index, asked, sample)
     else:
         source = open_rows(path, vector_column, id_column)
         found = describe_layout(source)
-        if asked is None and source.has_queries:
+        if queries:
+            alike = queries.suffix.lower() == path.suffix.lower()
+            asked = open_rows(queries, vector_column if alike else None, None, "test", source.kept)
+        elif source.has_queries:
             asked = open_rows(path, None, None, "test")
         settings = {"metric": source.metric or "l2", **settings, "threads": threads, "random_state": 0}
         chosen = trial.of_rows(source, asked, sample, verbose=verbose, **settings)

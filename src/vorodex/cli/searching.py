@@ -9,19 +9,8 @@ from typer import Argument, BadParameter, Option
 import vorodex
 from vorodex.cli import outputs, terminal
 from vorodex.cli.formats import Result
-from vorodex.cli.options import (
-    IdColumn,
-    SavedIndex,
-    Threads,
-    VectorColumn,
-    Where,
-    compare_metrics,
-    given,
-    is_index,
-    load_index,
-    open_rows,
-    parsed_filter,
-)
+from vorodex.cli.opening import compare_metrics, is_index, kept_by, load_index, open_rows
+from vorodex.cli.options import IdColumn, SavedIndex, Threads, VectorColumn, Where, given, parsed_filter
 from vorodex.cli.sharding import Ray, any_index
 
 
@@ -49,10 +38,11 @@ def search(
 
     if show and output and output.suffix.lower() == ".npy":
         raise BadParameter("--show needs a table to write to, and .npy holds only the ids")
-    source = open_rows(file, vector_column, id_column, "test")
     outputs.check_files([output], inputs=[path, file])
-    queries, ids, condition = source.matrix(), source.ids, parsed_filter(where)
+    condition = parsed_filter(where)
     with any_index(path, threads, ray) as index:
+        source = open_rows(file, vector_column, id_column, "test", kept_by(index))
+        queries, ids = source.matrix(), source.ids
         compare_metrics(file, source.metric, index)
         hits = index.search(queries, k, recall=recall, nprobe=nprobe, exact=exact, where=condition)
         query, place = found = np.nonzero(hits.found)

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import BadParameter, Option
 
-from vorodex.cli.options import is_sharded, load_index
+from vorodex.cli.opening import is_sharded, load_index
 
 Ray = Annotated[
     str | None, Option(metavar="ADDRESS", help="The Ray to work on: host:port, auto, or local for a private one.")

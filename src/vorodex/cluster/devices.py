@@ -91,6 +91,12 @@ def device_name(device: Any) -> str:
     return name
 
 
+def device_for(x: Any, device: Any) -> Any:
+    """Where to work on `x`: unless another device is named, a CUDA tensor's own."""
+    its_own = getattr(x, "is_cuda", False) is True and (device is None or device_name(device) == "cuda")
+    return x.device if its_own else device
+
+
 def opened(device: Any) -> Device:
     """The device of this name, or an error that says what is missing. None is the CPU."""
     name = device_name(device)

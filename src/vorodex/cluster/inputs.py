@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from vorodex.cluster.budget import copy_limit
-from vorodex.cluster.devices import Device, device_name, opened
+from vorodex.cluster.devices import Device, device_for, opened
 from vorodex.kernels.rows import Rows
 from vorodex.rows import checks
 from vorodex.rows.frame import Frame, centred_rows, picked
@@ -14,9 +14,8 @@ from vorodex.rows.sources import open_source
 
 
 def placed(X: Any, device: Any, memory: int | None = None) -> tuple[np.ndarray, Device]:
-    """What the user gave as a matrix, and the device to work on. Unless another is named, a CUDA tensor's own."""
-    its_own = getattr(X, "is_cuda", False) is True and (device is None or device_name(device) == "cuda")
-    chosen = opened(X.device if its_own else device)
+    """What the user gave as a matrix, and the device to work on."""
+    chosen = opened(device_for(X, device))
     adopted = chosen.adopted(X)
     return checks.as_matrix(open_source(X).matrix(copy_limit(memory))) if adopted is None else adopted, chosen
 

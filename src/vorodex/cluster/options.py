@@ -107,7 +107,7 @@ class Options(NamedTuple):
 def checked_weights(sample_weight: Any, count: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.asarray(sample_weight, np.float64)
+    weights = np.asarray(checks.without_tensors(sample_weight), np.float64)
     if weights.shape not in ((), (count,)):
         raise ValueError(f"sample_weight has shape {weights.shape}, but there are {count} rows")
     weights = np.broadcast_to(weights, count)

@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from vorodex.rows.checks import without_tensors
+
 _ARROW_ERRORS = (pa.ArrowException, OverflowError, TypeError, UnicodeError)
 _USUAL: dict[type, pa.DataType] = {str: pa.large_string(), int: pa.int64(), float: pa.float64()}
 
@@ -40,6 +42,8 @@ def as_table(attributes: Any, count: int) -> pa.Table:
 
 
 def _as_column(name: str, values: Any) -> pa.Array:
+    if (host := without_tensors(values)) is not values:
+        values = array if (array := np.atleast_1d(host)).ndim == 1 else array.tolist()
     if isinstance(values, str | bytes | Mapping | set) or not hasattr(values, "__len__"):
         raise TypeError(f"attribute {name!r} must be a sequence with a value for each row, not {values!r}")
     try:

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from vorodex.rows.checks import without_tensors
+
 if TYPE_CHECKING:
     from vorodex.index.snapshot import Snapshot
 
@@ -22,6 +24,8 @@ def as_ids(ids: Any) -> np.ndarray:
         ids = [ids]
     elif isinstance(ids, Set | range):
         ids = list(ids)
+    elif hasattr(ids, "is_cuda") or (isinstance(ids, list | tuple) and ids and hasattr(ids[0], "is_cuda")):
+        ids = np.atleast_1d(without_tensors(ids))
     # Lists go through objects: NumPy would turn [1, "a"] into text, and large ints into floats.
     array = np.array(ids, object) if isinstance(ids, list | tuple) else np.asarray(ids)
     if array.ndim != 1:

@@ -12,7 +12,7 @@ import numpy as np
 
 from vorodex import storage
 from vorodex.cluster.budget import byte_count, machine_memory
-from vorodex.cluster.devices import opened
+from vorodex.cluster.devices import device_for, opened
 from vorodex.index import persistence, querying, upkeep, writing
 from vorodex.index.filters import RecentFilters, Selection
 from vorodex.index.health import Health, health
@@ -24,7 +24,7 @@ from vorodex.index.searching import quick_search
 from vorodex.index.settings import FEW_ROWS_PER_LIST, checked_settings
 from vorodex.index.snapshot import Snapshot
 from vorodex.rows import checks
-from vorodex.rows.sources import open_source
+from vorodex.rows.sources import Kept, Source, as_array, is_columnar, open_source
 
 _INDEXES: "weakref.WeakSet[Index]" = weakref.WeakSet()
 
@@ -121,8 +121,7 @@ class Index:
         ids = source.ids if ids is None else ids  # first, since reading them counts the rows of a text file
         if not len(source):
             raise ValueError(f"there are no rows to index (shape {(0, source.dim)}); Index(dim) starts an empty index")
-        if getattr(x, "is_cuda", False) and settings.get("device") is None:
-            settings["device"] = x.device
+        settings["device"] = device_for(x, settings.get("device"))
         settings.setdefault("metric", source.metric or "l2")
         index = cls(source.dim, **settings)
         shared, place = index._snapshot.generation, None if path is None else Path(path).resolve()
@@ -130,8 +129,7 @@ class Index:
         check_memory(shared.settings, len(source))
         if place:
             storage.check_destination(place)
-        given = index._opened(source, ids, attributes)
-        index._snapshot = writing.stored(index._snapshot, *given, False, index._means(place and place.parent))[0]
+        index._store(source, ids, attributes, False, place and place.parent)
         if len(source) < FEW_ROWS_PER_LIST * (nlist := shared.settings.nlist or 0):
             advice = f"lists work best with {FEW_ROWS_PER_LIST} rows or more each"
             warnings.warn(f"{len(source):,} rows are few for {nlist:,} lists: {advice}", stacklevel=2)
@@ -141,13 +139,43 @@ class Index:
             index._snapshot = persistence.restore(saved.meta, saved.arrays, index._threads())
         return index
 
+    def _source(self, x: Any) -> Any:
+        """A file or a table as a `Source`, read as those before it were. Plain rows stay so."""
+        if (isinstance(x, np.ndarray | list | tuple) or getattr(x, "ndim", 2) == 1) and not is_columnar(x):
+            return x
+        return open_source(x, kept=self._kept)
+
     def _opened(self, x: Any, ids: Any, attributes: Any) -> tuple[Any, Any, Any]:
         """The rows of a file or a table, with its own ids and attributes unless others are given."""
-        if isinstance(x, np.ndarray | list | tuple) or getattr(x, "ndim", 2) == 1:
-            return x, ids, attributes
-        source, memory = open_source(x), self._snapshot.generation.settings.memory
+        if type(x) is np.ndarray or not isinstance(source := self._source(x), Source):
+            return self._by_name(x), ids, attributes
+        memory = self._snapshot.generation.settings.memory
         rows = source.matrix(0 if memory else int(min(machine_memory() / 8, 2**62)))
         return rows, source.ids if ids is None else ids, source.attributes if attributes is None else attributes
+
+    def _store(self, x: Any, ids: Any, attributes: Any, replacing: bool, folder: Path | None = None) -> np.ndarray:
+        with self._writer:
+            source = x if type(x) is np.ndarray else self._source(x)
+            x, ids, attributes = self._opened(source, ids, attributes)
+            if replacing and ids is None:
+                raise TypeError("upsert needs ids")
+            snapshot, ids = writing.stored(self._snapshot, x, ids, attributes, replacing, self._means(folder))
+            if isinstance(source, Source):
+                old, names = snapshot.generation.settings, source.kept
+                id_column = names.ids if old.id_column is None else old.id_column
+                snapshot.generation.settings = old._replace(columns=old.columns or names.vectors, id_column=id_column)
+            self._snapshot = snapshot
+            return np.asarray(ids)
+
+    @property
+    def _kept(self) -> Kept:
+        settings, attributes = self._snapshot.generation.settings, self._snapshot.attributes
+        texts = [column.name for column in attributes.schema if column.type == "large_string"] if attributes else ()
+        return Kept(settings.columns, settings.id_column, texts)
+
+    def _by_name(self, x: Any) -> Any:
+        """Queries or rows that have the names of the index's dimensions, as an array in the index's order."""
+        return x if type(x) is np.ndarray or not self._snapshot.generation.settings.columns else as_array(x, self._kept)
 
     # Searching
 
@@ -190,7 +218,7 @@ class Index:
             return hits
         k, threads = _checked_k(k), self._threads(threads)
         level = Level.for_k(snapshot, k, recall, nprobe, exact, threads)
-        return querying.search(snapshot, queries, k, level, selection, key, threads, self.verbose)
+        return querying.search(snapshot, self._by_name(queries), k, level, selection, key, threads, self.verbose)
 
     def _search_each(self, queries: Any, k: int, level: Level, wheres: Any, among: Any, threads: int | None) -> Hits:
         snapshot = self._snapshot
@@ -198,7 +226,9 @@ class Index:
         if among is not None:
             limited = {each: Selection(each, among, prepared=False) for each in set(selections)}
             selections = [limited[each] for each in selections]
-        return querying.search_each(snapshot, queries, _checked_k(k), level, selections, self._threads(threads))
+        return querying.search_each(
+            snapshot, self._by_name(queries), _checked_k(k), level, selections, self._threads(threads)
+        )
 
     def _selection(self, where: Any, among: Any, snapshot: Snapshot) -> Selection | None:
         return None if where is None and among is None else self._recent.selection(where, among, snapshot)
@@ -224,7 +254,7 @@ class Index:
         """The rows within `radius`, in the units of the distances: one `Hits` for a 1-D query, else a list of them."""
         snapshot, radius = self._snapshot, checks.real_number("radius", radius)
         level, selection = Level.of(snapshot, recall, nprobe, exact), self._selection(where, among, snapshot)
-        return querying.range_search(snapshot, queries, radius, level, selection, self._threads(threads))
+        return querying.range_search(snapshot, self._by_name(queries), radius, level, selection, self._threads(threads))
 
     def neighbors(
         self,
@@ -261,13 +291,15 @@ class Index:
     ) -> np.ndarray:
         """How many list entries `search` goes through for each query; all rows, where it uses no list."""
         snapshot, k, threads = self._snapshot, _checked_k(k), self._threads()
-        return querying.scanned(snapshot, queries, k, Level.for_k(snapshot, k, recall, nprobe, False, threads), threads)
+        return querying.scanned(
+            snapshot, self._by_name(queries), k, Level.for_k(snapshot, k, recall, nprobe, False, threads), threads
+        )
 
     # Reading
 
     def get(self, ids: Any) -> np.ndarray:
         """The stored rows of these ids, or for "pq" their decoded rows; 1-D for a single id."""
-        snapshot, grid = self._snapshot, isinstance(ids, np.ndarray) and ids.ndim == 2  # as in a batch's hits
+        snapshot, grid = self._snapshot, getattr(ids, "ndim", 1) == 2  # as in a batch's hits
         rows = snapshot.vectors(stored_rows(snapshot, as_ids(ids.ravel() if grid else ids)), self._threads())
         origin = snapshot.generation.frame.origin
         rows = rows + origin if origin.any() else rows.astype(self.dtype, copy=False)
@@ -278,7 +310,7 @@ class Index:
         from vorodex.index.attributes import Attributes
 
         snapshot = self._snapshot
-        flat = np.ravel(np.array(ids, object) if isinstance(ids, list | tuple | str) else ids)
+        flat = np.ravel(np.array(ids, object) if isinstance(ids, list | tuple | str) else checks.without_tensors(ids))
         rows, found = np.full(len(flat), -1), (flat != np.array(None)) & (flat != -1)
         rows[found] = stored_rows(snapshot, as_ids(flat[found]))
         return (snapshot.attributes or Attributes.blank(0)).take(rows)
@@ -316,19 +348,11 @@ class Index:
         `ids` are whole numbers or strings; without them rows are numbered on from the highest id ever held.
         `attributes` is a dict of columns, a table, or a list with a dict for each row.
         """
-        with self._writer:
-            self._snapshot, ids = writing.stored(
-                self._snapshot, *self._opened(x, ids, attributes), False, self._means()
-            )
-            return np.asarray(ids)
+        return self._store(x, ids, attributes, False)
 
     def upsert(self, x: Any, *, ids: Any = None, attributes: Any = None) -> None:
         """Store rows in place of any with these ids. A row keeps the attributes that are not given."""
-        x, ids, attributes = self._opened(x, ids, attributes)
-        if ids is None:
-            raise TypeError("upsert needs ids")
-        with self._writer:
-            self._snapshot = writing.stored(self._snapshot, x, ids, attributes, True, self._means())[0]
+        self._store(x, ids, attributes, True)
 
     def update(self, ids: Any, attributes: Any) -> None:
         """Change the given attributes of stored rows, and keep their others."""
@@ -360,7 +384,7 @@ class Index:
         Up to 1,024 of them are kept, and saved with the index. None goes back to calibrating on rows.
         """
         with self._writer:
-            self._snapshot = writing.tuned(self._snapshot, queries, self._threads())
+            self._snapshot = writing.tuned(self._snapshot, self._by_name(queries), self._threads())
 
     def retrain(self, x: Any = None, *, ids: Any = None) -> None:
         """Build the lists anew, as many as the rows now call for. Searches go on meanwhile.

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,8 @@ class Settings(NamedTuple):
     code_bytes: int = 0
     memory: int | None = None
     compacted: str | None = None  # a smaller type that float32 rows were found to fit, which only shows in their size
+    columns: Sequence[str] = ()  # that held the vectors, in the first table that had names
+    id_column: str | None = None
 
     def list_count(self, rows: int) -> int:
         """Many short lists cut the rows scanned, until the padding of their last blocks and routing cost more."""

@@ -1,5 +1,6 @@
 """Ids and attributes that come in files of their own, in the order of the rows."""
 
+from collections.abc import Collection
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -26,13 +27,16 @@ def read_ids(path: Path) -> np.ndarray:
 
 def with_attributes(source: Source, path: Path, ids: np.ndarray | None) -> Any:
     """The attributes of a source whose rows have these ids, and those in a file."""
-    table = read_attributes(path, len(source))
-    for name in named_like(table.column_names, ID_NAMES) if ids is not None else ():
-        ours, theirs = (list(map(str, values)) for values in (np.asarray(ids).tolist(), table[name].to_pylist()))
+    table = read_attributes(path, len(source), source.kept.texts)
+    usual = (*ID_NAMES, (source.kept.ids or "id").casefold())
+    for name in named_like(table.column_names, usual) if ids is not None else ():
+        ours, theirs = (list(map(_as_text, values)) for values in (np.asarray(ids).tolist(), table[name].to_pylist()))
         if ours == theirs:
             table = table.drop_columns(name)
-        elif set(ours) == set(theirs):
-            raise ValueError(f"{path} has the ids of {source.name} in another order; it must be in the same order")
+        elif len(ours) == len(theirs) and not set(ours).isdisjoint(theirs):
+            row = next(row for row, own in enumerate(ours) if own != theirs[row])
+            found = f"row {row:,} has {theirs[row]!r} in {name!r}, but its vector has the id {ours[row]!r}"
+            raise ValueError(f"{path} has other ids than {source.name}, or has them in another order: {found}")
     for name in source.attributes.column_names if source.attributes else ():
         if name in table.column_names:
             raise ValueError(f"{source.name} and {path} both have a column {name!r}")
@@ -40,7 +44,11 @@ def with_attributes(source: Source, path: Path, ids: np.ndarray | None) -> Any:
     return table
 
 
-def read_attributes(path: Path, count: int) -> Any:
+def _as_text(name: Any) -> str:
+    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+
+
+def read_attributes(path: Path, count: int, texts: Collection[str] = ()) -> Any:
     """The pyarrow table in a file, which must have `count` rows."""
     import pyarrow.compute as pc
 
@@ -65,4 +73,5 @@ def read_attributes(path: Path, count: int) -> Any:
                 advice += f"; {len(table) - len(filled):,} of them are blank"
     if len(table) != count:
         raise ValueError(f"there are {count:,} vectors, but {path} has {len(table):,} rows{advice}")
-    return as_attributes(table, file)
+    file.check_names(table.column_names)
+    return as_attributes(table, file.decimal_mark if file.untyped else None, texts)

@@ -2,7 +2,6 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator
-from itertools import pairwise
 from pathlib import Path
 from typing import Literal
 
@@ -32,12 +31,7 @@ class Indexable(Source):
         for start in range(0, len(self), rows):
             yield self._picked(slice(start, start + rows))
 
-    def _take(self, rows: np.ndarray, out: np.ndarray) -> None:
-        starts = np.flatnonzero(np.diff(rows // self._block_rows, prepend=-1))
-        for start, stop in pairwise([*starts, len(rows)]):
-            out[start:stop] = self._picked(rows[start:stop])
-
-    def _picked(self, rows: slice | np.ndarray) -> np.ndarray:
+    def _picked(self, rows: slice) -> np.ndarray:
         """A file is mapped anew for each block, so that the pages already read leave this process's memory."""
         return self._array()[rows]
 

@@ -2,7 +2,7 @@
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
@@ -19,12 +19,21 @@ class NoRows(ValueError):
     """A whole file, but with no rows."""
 
 
+class Kept(NamedTuple):
+    """What an index keeps of the tables that filled it, so that later ones are read in the same way."""
+
+    vectors: Sequence[str] = ()
+    ids: str | None = None  # "" if the user asked for none
+    texts: Collection[str] = ()  # attributes that stay text, even in a file where they are all digits
+
+
 class Request(NamedTuple):
     """Which of the things in a file or table are wanted."""
 
     vector_column: str | Sequence[str] | None = None
     id_column: str | None = None
     part: Part = "train"
+    kept: Kept = Kept()
 
     def refuse_columns(self, name: str) -> None:
         for column in (self.vector_column, self.id_column):
@@ -33,7 +42,7 @@ class Request(NamedTuple):
 
 
 class Source(ABC):
-    """Rows that can be read in order or by number, as C-contiguous arrays of `dtype`, a type that kernels read.
+    """Rows that can be read in order, as C-contiguous arrays of `dtype`, a type that kernels read.
 
     The arrays may be read-only, and their values are not checked. A source of a file holds no open file, so it
     can be pickled and sent to any process that sees the same path.
@@ -43,6 +52,8 @@ class Source(ABC):
     layout: str | None = None  # for people: where the vectors and ids were found, if there was a choice
     has_queries = False  # whether the file also holds a part "test"
     columns: Sequence[str] = ()  # of a table, that hold the vectors
+    kept = Kept()  # the names that were used, where the file or table has any
+    decimal_mark: str | None = None  # only if the cells are text of unknown type, as in CSV
     load_ids: Callable[[], np.ndarray] | None = None
     _CACHED: tuple[str, ...] = ("ids", "attributes")
 
@@ -63,8 +74,16 @@ class Source(ABC):
     def read_ids(self) -> np.ndarray | None:
         return self.load_ids() if self.load_ids else None
 
-    def read_attributes(self) -> Any:
+    def read_cells(self) -> Any:
+        """The attributes as they are stored: in CSV, all text."""
         return None
+
+    def read_attributes(self) -> Any:
+        if (table := self.read_cells()) is None:
+            return None
+        from vorodex.rows.tables.cells import as_attributes
+
+        return as_attributes(table, self.decimal_mark, self.kept.texts)
 
     @cached_property
     def ids(self) -> np.ndarray | None:
@@ -92,16 +111,6 @@ class Source(ABC):
             for start in range(0, len(block), rows):
                 yield self._readable(block[start : start + rows])
 
-    def take(self, rows: Any) -> np.ndarray:
-        """The rows with these numbers, which may repeat but not fall."""
-        rows = np.asarray(rows, np.int64)
-        if len(rows) and (rows[0] < 0 or rows[-1] >= len(self) or (np.diff(rows) < 0).any()):
-            raise ValueError(f"row numbers must be in ascending order, from 0 to {len(self) - 1:,}")
-        taken = np.empty((len(rows), self.dim), self.dtype)
-        if len(rows):
-            self._take(rows, taken)
-        return taken
-
     def matrix(self, memory: int | None = None) -> np.ndarray:
         """All rows: the array or map itself if kernels can read it, else a copy.
 
@@ -121,16 +130,6 @@ class Source(ABC):
         if start != len(matrix):
             raise ValueError(f"{self.name} changed while it was read")
         return matrix
-
-    def _take(self, rows: np.ndarray, out: np.ndarray) -> None:
-        start = 0
-        for block in self._blocks(self._block_rows):
-            low, high = rows.searchsorted([start, start + len(block)])
-            out[low:high] = block[rows[low:high] - start]
-            start += len(block)
-            if high == len(rows):
-                return
-        raise ValueError(f"{self.name} changed while it was read")
 
     @property
     def _block_rows(self) -> int:

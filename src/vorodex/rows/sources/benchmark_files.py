@@ -38,11 +38,10 @@ class Vecs(Indexable):
     def _array(self) -> np.ndarray:
         return self._records()["values"]
 
-    def _picked(self, rows: slice | np.ndarray) -> np.ndarray:
+    def _picked(self, rows: slice) -> np.ndarray:
         records = self._records()[rows]
         for odd in np.flatnonzero(records["dim"] != self.dim)[:1]:
-            row = rows.start + odd if isinstance(rows, slice) else rows[odd]
-            found = f"row {row:,} has {records['dim'][odd]:,} dimensions"
+            found = f"row {rows.start + odd:,} has {records['dim'][odd]:,} dimensions"
             raise ValueError(f"{self.name} is ragged or damaged: {found}, but row 0 has {self.dim:,}")
         return records["values"]
 

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from vorodex.rows.names import ID_NAMES, id_like_column, listed, named_like
-from vorodex.rows.sources.base import NoRows, Request, Source
+from vorodex.rows.sources.base import Kept, NoRows, Request, Source
 from vorodex.rows.tables import cells, choice, vectors
 from vorodex.rows.tables.base import BadRow, Table, plain
 from vorodex.rows.tables.frames import InMemory
@@ -26,13 +26,21 @@ class Tabular(Source):
         table.check_names(first.column_names)
         head = dict(zip(first.column_names, map(plain, first.columns), strict=True))
         self._count: int | None = None
-        self._table, self._range = table, _range_of_ids(first.schema, table, request.id_column)
-        given = request.vector_column
-        named = [] if given is None else choice.given_vectors(table, head, given, request.id_column)
-        self._id = None if self._range else choice.id_column(table, head, request.id_column, named)
-        indexes = _pandas_indexes(first.schema)
+        kept = Kept(texts=request.kept.texts) if table.generated_names else request.kept
+        indexes, given, id_column = _pandas_indexes(first.schema), request.vector_column, request.id_column
+        if id_column is None:
+            ranges = (str(index["name"]) for index in indexes if isinstance(index, dict))
+            id_column = choice.kept_id([*head, *ranges], kept.ids)
+        self._table, self._range = table, _range_of_ids(first.schema, table, id_column)
+        named = (
+            choice.kept_vectors(head, kept.vectors)
+            if given is None
+            else choice.given_vectors(table, head, given, id_column)
+        )
+        self._id = None if self._range else choice.id_column(table, head, id_column, named)
         rest = {name: column for name, column in head.items() if name != self._id and name not in indexes}
-        self.columns = named or choice.obvious_vectors(table, rest, isinstance(table, InMemory))
+        chosen = named or choice.obvious_vectors(table, rest, isinstance(table, InMemory))
+        self.columns = choice.in_kept_order(table, chosen, kept.vectors, given is not None)
         self._in_one_column = len(self.columns) == 1 and vectors.are_in(head[self.columns[0]])
         sample = self._rows(first.select(self.columns), 0, None)
         # Text has no one type: a later row may hold a fraction.
@@ -43,6 +51,8 @@ class Tabular(Source):
                 raise ValueError(f"{doubt}: name it with --id-column, or name the dimensions with --vector-column")
             warnings.warn(f"{doubt}, but is taken for a dimension: drop it, or name it as id_column", stacklevel=4)
         ids = self._id or (self._range and self._range["name"])
+        self.kept = kept if table.generated_names else Kept(tuple(self.columns), ids or id_column, kept.texts)
+        self.decimal_mark = table.decimal_mark if table.untyped else None
         used = {self._id, *self.columns}
         self._attributes = [name for name in head if name not in used]
         self.layout = f"vectors in {listed(self.columns)}" + f"; ids in {ids!r}" * bool(ids)
@@ -74,9 +84,10 @@ class Tabular(Source):
         with self._naming_rows():
             return cells.as_ids(plain(table[self._id]), self._table.untyped, self._id)
 
-    def read_attributes(self) -> Any:
+    def read_cells(self) -> Any:
         table = self._others.drop_columns([self._id] if self._id else [])
-        return cells.as_attributes(table, self._table) if table.num_columns else None
+        self._table.check_names(table.column_names)
+        return pa.table(list(map(plain, table.columns)), table.column_names) if table.num_columns else None
 
     @cached_property
     def _others(self) -> pa.Table:

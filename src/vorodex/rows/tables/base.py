@@ -69,6 +69,13 @@ def joined(tables: Sequence[pa.Table]) -> pa.Table:
     return pa.concat_tables(pieces, promote_options="permissive")
 
 
+def flattened(table: pa.Table) -> pa.Table:
+    """With a column such as meta.lang for each nested field."""
+    while any(pa.types.is_struct(kind) for kind in table.schema.types):
+        table = table.flatten()
+    return table
+
+
 def plain(column: Any) -> pa.Array:
     """One array, in a type that Arrow's functions take: no dictionary, extension or view, and one kind of text."""
     if isinstance(column, pa.ChunkedArray):

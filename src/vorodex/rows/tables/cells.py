@@ -1,12 +1,13 @@
 """What text in cells stands for."""
 
+from collections.abc import Collection
 from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from vorodex.rows.tables.base import BadRow, Table, is_text, plain
+from vorodex.rows.tables.base import BadRow, is_text, plain
 
 # Wider than what is read as a number, so that a column of "1,200" or "5 %" is refused and not passed over as text.
 NUMBER_LIKE = (
@@ -14,7 +15,8 @@ NUMBER_LIKE = (
     "(\\d+([ ,.'\u2019\u00a0\u202f]\\d{3})*([.,]\\d*)?|[.,]\\d+)([eE][-+]?\\d+)?"
     "[-%)$€£ \u00a0]*$|^[-+]?(?i:nan|inf)$"
 )
-VECTOR_LIKE = r"^\s*[\[{]\s*[-+]?\.?\d"
+VECTOR_LIKE = r"^\s*((tensor|array)\()?[\[{]\s*(np\.\w+\()?[-+]?\.?\d"
+NUMBERS_LIKE = r"^[\s(\[]*(np\.\w+\()?[-+]?\.?\d[-+.\deE]*\)?[,;|\s]+(np\.\w+\()?[-+]?\.?\d"  # more than one
 _WHOLE = r"^(0|-?[1-9]\d*)$"
 _WHOLE_WITH_POINT = r"^(0|-?[1-9]\d{0,14})[.,]0$"
 _NO_NUMBER = r"^(?i:nan|#?n/?a|null|none)$"
@@ -30,6 +32,21 @@ def trimmed(column: pa.ChunkedArray) -> pa.Array:
 def share_like(cells: pa.Array, pattern: str) -> float:
     """Of the cells that are not null."""
     return float(pc.match_substring_regex(cells, pattern).true_count / max(len(cells) - cells.null_count, 1))
+
+
+def present(cells: pa.Array) -> pa.Array:
+    """Without the nulls, and the words that stand for a missing number."""
+    return cells.filter(pc.invert(pc.match_substring_regex(cells, _NO_NUMBER))) if is_text(cells) else cells.drop_null()
+
+
+def has_fractions(cells: pa.Array) -> bool:
+    if is_text(cells):
+        numbers = cells.filter(pc.match_substring_regex(cells, r"^[-+]?\d*[.,]?\d+([eE][-+]?\d+)?$"))
+        cells = pc.replace_substring(numbers, ",", ".")
+    elif not (pa.types.is_floating(cells.type) or pa.types.is_decimal(cells.type)):
+        return False
+    values = as_numpy(cells.drop_null().cast(pa.float64()))
+    return bool((np.floor(values) < values).any())
 
 
 def as_numbers(cells: pa.Array, decimal_mark: str, name: str) -> pa.Array:
@@ -65,10 +82,10 @@ def typed(cells: pa.Array, decimal_mark: str) -> pa.Array:
     return cells
 
 
-def as_attributes(table: pa.Table, origin: Table) -> pa.Table:
-    origin.check_names(table.column_names)
-    columns = map(plain, table.columns)
-    return pa.table([typed(c, origin.decimal_mark) if origin.untyped else c for c in columns], table.column_names)
+def as_attributes(table: pa.Table, decimal_mark: str | None, texts: Collection[str]) -> pa.Table:
+    """A decimal mark says that the cells are text of unknown type. The columns in `texts` then stay text."""
+    columns = zip(table.column_names, map(plain, table.columns), strict=True)
+    return pa.table({name: typed(c, decimal_mark) if decimal_mark and name not in texts else c for name, c in columns})
 
 
 def as_ids(cells: pa.Array, untyped: bool, name: str) -> np.ndarray:

@@ -81,8 +81,10 @@ class Delimited(text.TextTable):
         return table.filter(reduce(pc.or_, map(pc.is_valid, table.columns)))
 
     def _parse(self, chunk: bytes, names: Sequence[str], kind: pa.DataType) -> pa.Table:
+        if self.dialect.separator == dialect.SPACES and b'"' not in chunk:
+            chunk = b"\n".join(b" ".join(line.split()) for line in chunk.splitlines()) + b"\n"
         parsing = csv.ParseOptions(
-            delimiter=self.dialect.separator,
+            delimiter=self.dialect.separator[0],
             newlines_in_values=b'"' in chunk,
             ignore_empty_lines=not (self._keeps_blanks and len(self._names) == 1),
         )

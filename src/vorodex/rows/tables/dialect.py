@@ -4,18 +4,20 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
+from itertools import islice, pairwise
 from typing import NamedTuple
 
+from vorodex.rows.names import is_label
 from vorodex.rows.tables.base import check_width
-from vorodex.rows.tables.cells import NUMBER_LIKE, VECTOR_LIKE
+from vorodex.rows.tables.cells import NUMBER_LIKE, NUMBERS_LIKE, VECTOR_LIKE
 
 SEPARATORS = "\t;|,"  # of two that fit equally well, the earlier: "1,5;2,5" has two cells
 NO_SEPARATOR = "\x1f"
+SPACES = "  "  # any number of them, where cells are padded to one width
 RECORDS = 64
 TYPED_RECORDS = 16
 
-_is_value = re.compile(f"{NUMBER_LIKE}|{VECTOR_LIKE}").match
+_is_value = re.compile(f"{NUMBER_LIKE}|{VECTOR_LIKE}|{NUMBERS_LIKE}").match
 
 csv.field_size_limit(2**31 - 1)  # a vector can be one cell
 
@@ -39,7 +41,9 @@ class Dialect(NamedTuple):
 
 
 def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
-    reader, line = csv.reader(lines, delimiter=separator), 0
+    if separator == SPACES:
+        lines = (" ".join(line.split()) for line in lines)
+    reader, line = csv.reader(lines, delimiter=separator[0]), 0
     for cells in reader:
         yield Record(line + 1, reader.line_num, [cell.strip() for cell in cells])
         line = reader.line_num
@@ -67,9 +71,9 @@ def _best_split(lines: list[str]) -> tuple[str, int, list[Record]]:
     splits = []
     for separator in _possible_separators(lines):
         found = list(islice((record for record in records(lines, separator) if record.filled), RECORDS))
-        widths = Counter(len(record.cells) for record in found)
+        widths = Counter(len(record.cells) for record in found if record.cells[0] != "#")
         width = max(widths, key=lambda width: (widths[width], width > 1), default=0)
-        splits.append((widths[width] / len(found) if width > 1 else 0, separator, width, found))
+        splits.append((widths[width] / widths.total() if width > 1 else 0, separator, width, found))
     _, separator, width, found = max(splits, key=lambda split: split[0])
     return (separator if width > 1 else NO_SEPARATOR), width, found
 
@@ -79,8 +83,9 @@ def _possible_separators(lines: list[str]) -> list[str]:
     if re.fullmatch(r"\[[^]]*\]", last):  # one vector a line needs no quotes
         return [NO_SEPARATOR]
     found = [separator for separator in SEPARATORS if any(separator in line for line in lines)]
-    if re.fullmatch(r"\S+( [-+.\de]+)+", last) and "." in last.split()[-1]:
-        found.append(" ")  # numpy.savetxt's default
+    if re.fullmatch(r"[^\s,;|]+( +[-+.\de]+)+", last) and not re.match(NUMBER_LIKE, last):  # as numpy.savetxt writes
+        padded = any(re.search(r"^ |  | \r?$", line) for line in lines) and not any('"' in line for line in lines)
+        found += [SPACES] * padded + [" "]
     return found or [NO_SEPARATOR]
 
 
@@ -94,7 +99,7 @@ def _is_title(record: Record, width: int) -> bool:
 
 
 def _is_header(name: str, first: Record, below: list[list[str]]) -> bool:
-    """Whether it has words, or the numbers 0, 1, 2 that pandas names columns by, above columns of numbers."""
+    """Whether it has words above columns of numbers, or numbers that name them: 0, 1, 2, or years, or wavelengths."""
     if not below or len(below[0]) != len(first.cells):
         return not any(map(_is_value, first.cells))
     numeric = [
@@ -106,18 +111,37 @@ def _is_header(name: str, first: Record, below: list[list[str]]) -> bool:
     words = sum(bool(first.cells[i]) for i in numeric) - len(tops)
     if words > len(tops) or not numeric:
         return True
-    if not (tops and tops[0].isdecimal() and tops == [str(int(tops[0]) + i) for i in range(len(tops))]):
+    if not _in_order(tops):
         return False
+    whole, corner = all(map(str.isdecimal, tops)), first.cells[0].casefold()
+    counts = whole and tops == [str(int(tops[0]) + i) for i in range(len(tops))]
     fractions = sum(not row[numeric[-1]].lstrip("-").isdecimal() for row in below) * 2 > len(below)
-    labelled = len(tops) < len(numeric) or first.cells[0].casefold() in ("", "id")
-    if (labelled and tops[0] == "0") or len(tops) >= (4 if fractions else 32):
+    labelled = corner in ("", "name", "label", "sample") or is_label(corner)
+    if counts and (
+        (tops[0] == "0" and (labelled or len(tops) < len(numeric))) or len(tops) >= (4 if fractions else 32)
+    ):
         return True
-    if tops[0] == "0" and len(tops) == len(first.cells):
+    if labelled and len(tops) > 1 and (corner or whole):
+        return True
+    unlike_rows = not any(_in_order([row[i] for i in numeric]) for row in below)
+    if (
+        (counts and tops[0] == "0" and len(tops) == len(first.cells))
+        or (whole and fractions and len(tops) > 1 and (len(tops) > 2 or int(tops[0]) < int(tops[1])))
+        or (unlike_rows and len(tops) >= (3 if counts and len(tops) < len(first.cells) else 8))
+    ):
         raise ValueError(
-            f"{name}: line {first.line} ({', '.join(tops[:4])}) may be a row or the numbers of the columns; "
-            "start the file with a line that names the columns, such as x,y"
+            f"{name}: line {first.line} ({', '.join(first.cells[:4])}) may be a row or the numbers of the columns; "
+            "start the file with a line that names the columns in words, such as x,y"
         )
     return False
+
+
+def _in_order(cells: list[str]) -> bool:
+    """Whether they are numbers, not negative, that only rise or only fall."""
+    if not (cells and all(re.fullmatch(r"\d+([.,]\d+)?", cell) for cell in cells)):
+        return False
+    steps = [b - a for a, b in pairwise(float(cell.replace(",", ".")) for cell in cells)]
+    return all(step > 0 for step in steps) or all(step < 0 for step in steps)
 
 
 def _decimal_mark(rows: list[list[str]]) -> str:

@@ -2,13 +2,14 @@
 
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from vorodex.rows.names import HEAD_ROWS
-from vorodex.rows.tables.base import Table
+from vorodex.rows.tables.base import Table, flattened
 from vorodex.rows.tables.vectors import from_vectors, is_list
 
 
@@ -26,6 +27,17 @@ class InMemory(Table):
 
 
 class ArrowTable(InMemory):
+    @classmethod
+    def of_objects(cls, rows: Any) -> "ArrowTable":
+        """From a vector, or a dict, for each row."""
+        with _of_one_type():
+            column = pa.array(list(rows))
+        return cls(
+            flattened(
+                pa.Table.from_struct_array(column) if pa.types.is_struct(column.type) else pa.table({"vector": column})
+            )
+        )
+
     def head(self) -> pa.Table:
         return self._table.slice(0, HEAD_ROWS)
 
@@ -66,7 +78,13 @@ class DataFrame(InMemory):
 
 
 def _converted(frame: Any, indexed: bool) -> pa.Table:
-    try:
+    with _of_one_type():
         return pa.Table.from_pandas(frame, preserve_index=indexed)
+
+
+@contextmanager
+def _of_one_type() -> Iterator[None]:
+    try:
+        yield
     except pa.ArrowException as error:
         raise TypeError(f"each column of a table must hold values of one type: {error}") from None

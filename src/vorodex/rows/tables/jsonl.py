@@ -11,7 +11,7 @@ from pyarrow import json as arrow_json
 
 from vorodex.rows.names import HEAD_ROWS
 from vorodex.rows.tables import text
-from vorodex.rows.tables.base import joined, plain
+from vorodex.rows.tables.base import flattened, joined, plain
 
 _KINDS = {bool: "true or false", int: "a number", float: "a number", str: "text", list: "a list", dict: "an object"}
 
@@ -61,8 +61,7 @@ class JsonLines(text.TextTable):
                 raise self._unreadable(error) from None
             if len(table) != chunk.count(b"\n") and len(table) != _count_lines(chunk):
                 raise self._unreadable("each line must hold one value")
-            while any(pa.types.is_struct(kind) for kind in table.schema.types):
-                table = table.flatten()
+            table = flattened(table)
             self.check_names(table.column_names)
             yield pa.table([plain(c) if c.type == pa.string() else c for c in table.columns], table.column_names)
 

@@ -52,6 +52,14 @@ def from_vectors(column: pa.Array, name: str, dim: int | None) -> np.ndarray:
     return numbers.reshape(len(column), dim)
 
 
+def unwrapped(cells: pa.Array) -> pa.Array:
+    """Text without the names of types that Python prints, as in [np.float32(0.5)] and tensor([0.5], device=...)."""
+    if "(" not in (cells[0].as_py() or "("):
+        return cells
+    cells = pc.replace_substring_regex(cells, r"np\.\w+\(([^)]*)\)", r"\1")
+    return pc.replace_substring_regex(cells, r"(?s)^(?:tensor|array)\((\[.*\])[^\]]*\)$", r"\1")
+
+
 def _values(cells: pa.Array, decimal_mark: str, name: str) -> np.ndarray:
     if cells.null_count:
         raise BadRow(first_null(cells), f"has a missing value or NaN in {name!r}")
@@ -68,7 +76,7 @@ def _values(cells: pa.Array, decimal_mark: str, name: str) -> np.ndarray:
 
 def _split(cells: pa.Array, name: str) -> pa.Array:
     """Lists of text, from numbers between commas as JSON has them, or between spaces as NumPy prints them."""
-    cells = pc.ascii_trim_whitespace(cells)
+    cells = unwrapped(pc.ascii_trim_whitespace(cells))
     for opening, closing in "[]", "{}", "()":
         for row in pc.indices_nonzero(pc.xor(pc.starts_with(cells, opening), pc.ends_with(cells, closing)))[:1]:
             raise BadRow(row.as_py(), f"has a vector in {name!r} that is cut short, or that lacks quotes around it")
