@@ -8,7 +8,7 @@ import pytest
 import vorodex
 from vorodex.index import lists, projection
 from vorodex.index.codebooks import Codebooks
-from vorodex.index.quantiser import Quantiser, gains_of
+from vorodex.index.quantiser import Quantiser
 from vorodex.kernels import quantised, select
 from vorodex.kernels.grouping import join
 from vorodex.kernels.listing import LEVEL_STEP, Codebook
@@ -184,14 +184,18 @@ def test_product_codes(dim, slices):
     matrix = projection.to_bytes(to_floats(frame.rows(turn)))
     levels, steps = rng.integers(-127, 128, (slices, length, 256), np.int8), np.full(slices, dim**-0.5 / 60, "f4")
     origin = SimpleNamespace(frame=frame, stored=to_floats(frame.rows(0 * x[:1])))
-    quantiser = Quantiser(Codebooks(*matrix, levels, steps), origin, origin.stored[:0], "ip")
-    records = quantiser.encode(frame.rows(x), np.zeros(len(x)), 1)
+    quantiser = Quantiser(
+        Codebooks(*matrix, levels, steps, np.linspace(0, 40, 2048, dtype="f4")), origin, origin.stored[:0], "ip"
+    )
+    records = quantiser.encode(frame.rows(x), np.zeros(len(x)), 1)[0]
 
     turn, words = projection.decoded(*matrix)[: slices * length, :dim], levels * steps[:, None, None]
     turned = (x / np.linalg.norm(x, axis=1, keepdims=True) @ turn.T).reshape(len(x), slices, length, 1)
     assert (records[:, 8:] == np.square(turned - words).sum(axis=2).argmin(axis=2)).mean() > 0.995
     directions = words[np.arange(slices), :, records[:, 8:]].reshape(len(x), -1) @ turn
-    np.testing.assert_allclose(quantiser.decode(records, 1), directions * gains_of(records)[:, None], atol=2e-3)
+    np.testing.assert_allclose(
+        quantiser.decode(records, 1), directions * quantiser.gains_of(records)[:, None], atol=2e-3
+    )
 
     tables = Tables(fine=np.zeros((slices, 256), np.int16), rough=np.zeros((slices + 16, 256), np.uint8))
     (fine, rough), query = np.zeros((2, 64), np.float32), to_floats(frame.rows(x[-1:]))

@@ -25,6 +25,10 @@ def state(seed):
     return {"large": rng.random((ROWS, 64), np.float32), "small": rng.integers(0, 99, 10)}
 
 
+def is_verified(commit):
+    return all(mapping is None or mapping.verified for mapping in commit._mappings.values())
+
+
 def assert_holds(commit, seed):
     assert commit.meta == {"seed": seed}
     assert commit.arrays.keys() == state(seed).keys()
@@ -97,7 +101,7 @@ def test_no_arrays_and_rich_meta(tmp_path):
     meta = {"name": "größe 北", "id": 2**63 - 1, "scale": [0.1, 1e-300], "none": None}
     save(tmp_path, meta, {})
     commit = load(tmp_path)
-    assert (commit.meta, commit.arrays, commit.verified) == (meta, {}, True)
+    assert (commit.meta, commit.arrays, is_verified(commit)) == (meta, {}, True)
 
 
 @pytest.mark.parametrize(
@@ -129,17 +133,17 @@ def test_only_the_chunks_asked_for_are_checked(path):
     for rows in [992], [5, 1007], slice(0, 993), None, None:
         with pytest.raises(StorageError, match=r"damaged.*checksum"):
             commit.verify("large", rows)
-    assert not commit.verified
+    assert not is_verified(commit)
 
 
 def test_threads_verify_everything_between_them(path):
     commit = load(path)
     commit.verify("large", np.arange(ROWS - 64))
-    assert not commit.verified
+    assert not is_verified(commit)
     commit = load(path)
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda rows: commit.verify("large", rows), np.arange(ROWS).reshape(-1, 16)))
-    assert commit.verified
+    assert is_verified(commit)
 
 
 def test_a_chunk_is_checked_once(path, monkeypatch):
@@ -243,12 +247,12 @@ def test_unchanged_arrays_are_not_written_again(path):
     first = load(path)
     second = save(path, {}, {"large": first.arrays["large"], "tail": tail}, first)
     tail_file = file_of(path, "tail")
-    assert not second.verified
+    assert not is_verified(second)
     third = save(path, {}, {"renamed": first.arrays["large"], "tail": tail, "equal": tail.copy()}, second)
     assert (file_of(path, "renamed"), file_of(path, "tail")) == (large, tail_file)
     assert file_of(path, "equal") != tail_file
     third.verify("renamed")
-    assert third.verified
+    assert is_verified(third)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="mapped files cannot be deleted")

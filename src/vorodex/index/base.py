@@ -96,9 +96,9 @@ def build(
         fitted = _measure(numbers, losses, held_out, settings, partition)._replace(radius=radius, trained=len(x))
         del losses
         crowds = lists.find_crowds(x.__getitem__, hashes)
-        if settings.quantises(len(x)):
+        if settings.quantises(len(x)) and settings.quantises(len(np.unique(hashes))):
             partition = partition.rounded() if partition.rounding() < 0.01 * radius**2 else partition
-            quantiser, error, x = _quantised(rows, numbers[:, 0], partition, settings, rng, means, room)
+            quantiser, x, error = _quantised(rows, numbers[:, 0], partition, settings, rng, means, room)
             fitted = fitted._replace(code_error=error)
         dealt = Dealt(partition, numbers, held_out, crowds, bool(quantiser))
     dtype = None if quantiser else settings.compacted
@@ -149,14 +149,14 @@ def _quantised(
     rng: np.random.Generator,
     means: Means,
     room: Room,
-) -> tuple[Quantiser, float, np.ndarray]:
-    """A quantiser for the rows, its error, and their records."""
+) -> tuple[Quantiser, np.ndarray, float]:
+    """A quantiser for the rows, their records, and the error of those."""
     with progress("Training codes", 1, means.verbose) as advance:
         given = (rows, homes, partition, settings.code_bytes, settings.metric)
-        quantiser, error = learn_quantiser(*given, rng, means.threads, advance)
+        quantiser = learn_quantiser(*given, rng, means.threads, advance)
     with progress("Coding rows", 1, means.verbose) as advance:
         records = room.zeros((rows.count, quantiser.record_bytes), np.uint8)
-        return quantiser, error, quantiser.encode(rows, homes, means.threads, records, advance)
+        return quantiser, *quantiser.encode(rows, homes, means.threads, records, advance)
 
 
 def _measure(

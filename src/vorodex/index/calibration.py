@@ -20,7 +20,7 @@ MOST_K = 2048  # beyond this, exact search is about as fast
 MARGINS = (0.0, 0.2, 0.4, 0.6, 0.8, 1.0, 1.25, 1.5)
 MARGIN_LOSS = 0.12  # the share of the misses allowed that a tighter margin may cause
 K_LADDER = [step * 10**power for power in range(3) for step in (12, 16, 20, 25, 32, 40, 50, 64, 80, 100)]
-AMPLE_LISTS = 256
+AMPLE_LISTS, AMPLE_TRIALS = 256, 48
 FIRST_TRIALS = 160  # bracket the effort before all are run
 TRIAL_BYTES = 1.5e9  # read in one run; where queries cost more, there are fewer, and a wider allowance for chance
 
@@ -69,13 +69,20 @@ def unseen_rows(snapshot: Snapshot) -> np.ndarray:
 def best_found(
     snapshot: Snapshot, queries: np.ndarray, k: int, threads: int, among: Filter = NO_FILTER
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The true neighbours. Among product codes, those of far more lists than a search probes: a full scan is slow."""
+    """The true neighbours. Among product codes, those of as many lists as nearly match a full scan, which is slow."""
     partition = snapshot.generation.partition
     if not (partition and snapshot.generation.quantiser):
         return exactly(snapshot, queries, k, threads, among.matches)
-    probes = max(AMPLE_LISTS, partition.count / 16)
-    dials = Dials(probes, MARGINS[-1], True) if probes < partition.count * among.share else EVERY_ROW
-    return nearest(snapshot, effort_for(snapshot, dials, k, among), queries, threads)
+
+    def found(probes: float, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        dials = Dials(probes, MARGINS[-1], True) if probes <= partition.count * among.share else EVERY_ROW
+        return nearest(snapshot, effort_for(snapshot, dials, k, among), queries, threads)
+
+    few, probes = queries[:AMPLE_TRIALS], min(AMPLE_LISTS, partition.count)
+    limits = found(partition.count, few)[0][:, -1:]
+    while probes < partition.count and (found(probes, few)[0] <= limits).mean() < 0.99:
+        probes = min(2 * probes, partition.count)
+    return found(probes, queries)
 
 
 def without_own(own: np.ndarray, distances: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

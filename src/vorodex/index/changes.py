@@ -105,14 +105,15 @@ def with_rows(old: Snapshot, x: np.ndarray, ids: np.ndarray, threads: int, **fie
     return old.but(count=old.count + len(x), **fields)
 
 
-def as_records(old: Snapshot, x: np.ndarray, threads: int) -> np.ndarray:
-    """The narrowed rows as the tail takes them."""
+def as_records(old: Snapshot, x: np.ndarray, threads: int) -> tuple[Snapshot, np.ndarray]:
+    """The narrowed rows as the tail takes them, after `old` with the error of their codes noted."""
     shared = old.generation
     if not (shared.quantiser and shared.partition):
-        return x
+        return old, x
     rows = shared.frame.narrowed_rows(x)
     anchors = shared.partition.assigner(old.sample, threads).assign(rows, 1, threads)[0]
-    return shared.quantiser.encode(rows, anchors[:, 0], threads)
+    records, error = shared.quantiser.encode(rows, anchors[:, 0], threads)
+    return old.but(code_excess=old.code_excess + len(x) * (error - shared.fitted.code_error)), records
 
 
 def with_lists(old: Snapshot, means: Means, least: int = UNLISTED) -> Snapshot:

@@ -10,7 +10,7 @@ from vorodex.cluster.fitting import fit
 from vorodex.cluster.settings import Plan
 from vorodex.index import projection
 from vorodex.kernels.floats import padded
-from vorodex.kernels.quantised import CODEWORDS
+from vorodex.kernels.quantised import CODEWORDS, GAIN_MASK
 from vorodex.rows.frame import Frame
 from vorodex.threads import spread
 
@@ -27,6 +27,7 @@ class Codebooks(NamedTuple):
     rotation_steps: np.ndarray
     codewords: np.ndarray  # [slice][value][codeword]
     codeword_steps: np.ndarray
+    gains: np.ndarray  # the lengths that a residual is rounded to
 
 
 class _Attempt(NamedTuple):
@@ -38,13 +39,14 @@ class _Attempt(NamedTuple):
 
 def learn_codebooks(
     directions: np.ndarray,
+    radius: float,
     dim: int,
     slices: int,
     rng: np.random.Generator,
     threads: int,
     advance: Callable[[float], None],
-) -> tuple[Codebooks, float]:
-    """From shuffled, padded unit rows. Also the mean squared error of their codes.
+) -> Codebooks:
+    """From shuffled, padded unit rows, for residuals of about this `radius`.
 
     Codewords and rotation are improved in turns (Ge and others, 2013), from the better of two starts: the values
     as they come, which suits histograms and pixels, or the principal components, dealt out evenly.
@@ -69,7 +71,14 @@ def learn_codebooks(
     words = best.words[:, :, :length].swapaxes(1, 2)
     steps = np.maximum(np.abs(words).max(axis=(1, 2)) / 127, np.float32(1e-30))
     levels = np.rint(words / steps[:, None, None]).astype(np.int8, order="C")
-    return Codebooks(*matrix, levels, steps), best.error
+    return Codebooks(*matrix, levels, steps, _gains(radius))
+
+
+def _gains(radius: float) -> np.ndarray:
+    """Zero, then 1% apart around the radius and 6% far from it. At 6% throughout, recall is 0.02 to 0.1 lower."""
+    levels = np.arange(GAIN_MASK) - GAIN_MASK // 2
+    octaves = levels.clip(-512, 512) / 64 + (levels - levels.clip(-512, 512)) / 12
+    return np.append(0, np.minimum(radius * 2**octaves, 1e30)).astype(np.float32)
 
 
 def _dealt(variances: np.ndarray, slices: int, length: int) -> np.ndarray:

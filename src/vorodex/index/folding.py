@@ -47,7 +47,7 @@ def folded(old: Snapshot, means: Means) -> Snapshot:
     base, order = store(in_order, old.take("ids", rows), dealt, shared.frame, settings, means, room)
     made = Built(base, rows[order], partition, shared.fitted._replace(radius=radius, drift=old.drift), quantiser)
     new = changes.snapshot_of(made, old.attributes, shared.frame, settings, shared.given, old.next_id)
-    return new.but(tuning=old.tuning)
+    return new.but(tuning=old.tuning, code_excess=min(old.code_excess, 2.0 * len(rows)))
 
 
 class _LiveRows:

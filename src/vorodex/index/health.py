@@ -37,6 +37,10 @@ def health(snapshot: Snapshot, threads: int) -> Health:
     reason = ""
     if drift > upkeep.MOST_DRIFT / 2:
         reason = f"rows lie {drift:.0%} farther from their centroids than at training"
+    elif snapshot.code_error > 1.25 * shared.fitted.code_error:
+        reason = (
+            f"codes now lose {snapshot.code_error:.0%} of a row's residual, and lost {shared.fitted.code_error:.0%}"
+        )
     elif crowding > (1 + upkeep.MOST_CROWDING) / 2:
         reason = f"the lists are {crowding:.1f} times as uneven as they were"
     elif shared.quantiser and snapshot.live > 4 * shared.fitted.trained:

@@ -59,6 +59,7 @@ def describe(snapshot: Snapshot) -> tuple[dict[str, Any], dict[str, np.ndarray]]
         "tail_pieces": len(pieces),
         "listed": snapshot.listed,
         "tail_error": snapshot.tail_error,
+        "code_excess": snapshot.code_excess,
         "calibrated_after": snapshot.calibration.wear,
         "levels": [[*level, *(() if dials == EVERY_ROW else dials)] for level, dials in levels.items()],
         "attribute_rows": attributes and [piece.count for piece in attributes.pieces],
@@ -162,6 +163,7 @@ def restore(
         attributes=meta["attribute_rows"] and _attributes(meta["attribute_rows"], arrays, verify),
         tuning=arrays.get("tuning"),
         tail_error=meta["tail_error"],
+        code_excess=meta["code_excess"],
         calibration=Calibration(meta["calibrated_after"], levels),
     )
 

@@ -1,5 +1,6 @@
 """Turning rows into the records of `kind="pq"`, and back."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -12,9 +13,7 @@ from vorodex.kernels.floats import padded
 from vorodex.kernels.quantised import (
     GAIN_BITS,
     GAIN_MASK,
-    LEVELS_PER_OCTAVE,
     RECORD_HEADER,
-    UNIT_LEVEL,
     Decoder,
     decode_records,
     write_records,
@@ -23,8 +22,6 @@ from vorodex.kernels.rows import Rows
 from vorodex.rows.frame import Frame, picked, to_floats
 from vorodex.simd.memory import aligned
 from vorodex.threads import spread
-
-GAINS = np.append(0, 2 ** ((np.arange(1, GAIN_MASK + 1) - UNIT_LEVEL) / LEVELS_PER_OCTAVE)).astype(np.float32)
 
 
 class Quantiser:
@@ -45,7 +42,7 @@ class Quantiser:
             steps=books.codeword_steps,
             halves=squares * np.square(books.codeword_steps)[:, None] / 2,
             heaviest=(np.abs(books.codewords, dtype=np.float32).sum(axis=1) * books.codeword_steps[:, None]).max(),
-            gains=GAINS,
+            gains=books.gains,
             slices=slices,
             length=length,
             centre=self.frame.centre * (metric == "l2"),
@@ -60,16 +57,18 @@ class Quantiser:
         threads: int,
         out: np.ndarray | None = None,
         advance: Callable[[float], None] = lambda share: None,
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, float]:
+        """The records, and the mean squared error of one as a share of its squared residual."""
+        errors: list[float] = []
         records = aligned((rows.count, self.record_bytes), np.uint8) if out is None else out
         anchors = np.ascontiguousarray(anchors, np.int32)
 
         def work(start: int, stop: int) -> None:
-            write_records(self.decoder, rows, anchors, start, stop, records)
+            errors.append(write_records(self.decoder, rows, anchors, start, stop, records))
             advance((stop - start) / rows.count)
 
         spread(work, rows.count, self._piece, threads)
-        return records
+        return records, math.fsum(errors) / max(rows.count, 1)
 
     def decode(self, records: np.ndarray, threads: int) -> np.ndarray:
         """The rows as a flat index would store them: float32, less the origin."""
@@ -80,16 +79,19 @@ class Quantiser:
         )
         return np.asarray(rows[:, :dim] / np.float32(self.frame.scale))
 
+    def gains_of(self, records: np.ndarray) -> np.ndarray:
+        return np.asarray(self.books.gains[labels_of(records) & GAIN_MASK])
+
     def misfits(self, rows: Rows, records: np.ndarray, threads: int) -> np.ndarray:
         """The places of rows that cannot be the ones coded in these records. Another CPU may break a tie otherwise."""
-        again = self.encode(rows, anchors_of(records), threads)
+        again = self.encode(rows, anchors_of(records), threads)[0]
         places = np.flatnonzero((again != records)[:, 4:].any(axis=1))
         given = to_floats(picked(rows, places).replace(centre=None))[:, : rows.dim]
         stored, best = (
             np.linalg.norm(self.decode(each[places], threads) * self.frame.scale - given, axis=1)
             for each in (records, again)
         )
-        rounding = 0.07 * gains_of(records[places]) + 1e-6 * np.linalg.norm(given, axis=1)
+        rounding = 0.07 * self.gains_of(records[places]) + 1e-6 * np.linalg.norm(given, axis=1)
         return np.asarray(places[stored > 1.05 * best + rounding])
 
     @property
@@ -99,20 +101,16 @@ class Quantiser:
 
 def labels_of(records: np.ndarray) -> np.ndarray:
     """A view of each record's anchor and gain."""
-    return records[:, 4:RECORD_HEADER].view(np.int32)[:, 0]
+    return records[:, 4:RECORD_HEADER].view(np.uint32)[:, 0]
 
 
 def anchors_of(records: np.ndarray) -> np.ndarray:
     return labels_of(records) >> GAIN_BITS
 
 
-def gains_of(records: np.ndarray) -> np.ndarray:
-    return GAINS[labels_of(records) & GAIN_MASK]
-
-
 def renumber_anchors(records: np.ndarray, numbers: np.ndarray) -> None:
     labels = labels_of(records)
-    labels[:] = numbers[labels >> GAIN_BITS] << GAIN_BITS | labels & GAIN_MASK
+    labels[:] = numbers[labels >> GAIN_BITS].astype(np.uint32) << GAIN_BITS | labels & GAIN_MASK
 
 
 def learn_quantiser(
@@ -124,13 +122,15 @@ def learn_quantiser(
     rng: np.random.Generator,
     threads: int,
     advance: Callable[[float], None],
-) -> tuple[Quantiser, float]:
-    """Also the mean squared error of a code, as a share of the squared residual."""
+) -> Quantiser:
     sample = np.sort(rng.choice(rows.count, min(rows.count, TRAINING_ROWS), replace=False))
     directions = to_floats(picked(rows, sample))
     directions -= to_floats(picked(partition.rows, homes[sample]))
+    on_anchor = ~directions.any(axis=1)  # such a row needs no codeword, but later ones will
+    directions[on_anchor, : rows.dim] = rng.standard_normal((np.count_nonzero(on_anchor), rows.dim), np.float32)
     lengths = np.sqrt(np.einsum("ij,ij->i", directions, directions))
+    radius = 1.0 if on_anchor.all() else float(np.median(lengths[~on_anchor]))
     directions /= np.maximum(lengths, np.float32(1e-30))[:, None]
     directions = directions[rng.permutation(len(sample))]
-    books, error = learn_codebooks(directions, rows.dim, slices, rng, threads, advance)
-    return Quantiser(books, partition, partition.stored[:0], metric), error
+    books = learn_codebooks(directions, radius, rows.dim, slices, rng, threads, advance)
+    return Quantiser(books, partition, partition.stored[:0], metric)

@@ -10,7 +10,6 @@ import math
 import numpy as np
 
 from vorodex.index.calibration import best_found, trial_of, without_own
-from vorodex.index.quantiser import gains_of
 from vorodex.index.snapshot import Snapshot
 from vorodex.routing.exact import true_nearest
 
@@ -44,7 +43,10 @@ def reach(snapshot: Snapshot, k: int, threads: int) -> float:
         return 1.0
     if "reach" not in kept:
         later = max(1 - fitted.trained / snapshot.live, 0)
-        kept["reach"] = _simulated(snapshot, threads) ** (np.array(fitted.reach_powers) * (1 + LATER_MISSES * later))
+        # The power is trusted only for the part of the error that was there when it was measured.
+        known = fitted.code_error / max(snapshot.code_error, 1e-30) if snapshot.code_excess > 0 else 1
+        powers = known * np.array(fitted.reach_powers) + 1 - known
+        kept["reach"] = _simulated(snapshot, threads) ** (powers * (1 + LATER_MISSES * later))
     return float(np.interp(math.log(k), np.log(MEASURED_K), kept["reach"]))
 
 
@@ -52,11 +54,12 @@ def _simulated(snapshot: Snapshot, threads: int) -> np.ndarray:
     shared, (queries, own) = snapshot.generation, trial_of(snapshot)
     distances, rows = without_own(own, *best_found(snapshot, queries, DEPTH + 1, threads))
     scores = distances.astype(np.float64) / shared.halve / shared.unscale**2
-    gains = gains_of(snapshot.take("originals", np.maximum(rows, 0).ravel())).reshape(rows.shape)
+    assert shared.quantiser
+    gains = shared.quantiser.gains_of(snapshot.take("originals", np.maximum(rows, 0).ravel())).reshape(rows.shape)
     if shared.settings.metric == "ip":
         levers = np.linalg.norm(queries.astype(np.float64), axis=1, keepdims=True) / shared.unscale
     else:
         levers = np.sqrt(np.where(rows >= 0, scores, 0))
-    blur = 2 * levers * gains * math.sqrt(shared.fitted.code_error / shared.settings.dim)
+    blur = 2 * levers * gains * math.sqrt(snapshot.code_error / shared.settings.dim)
     places = np.argsort(scores + blur * np.random.default_rng(0).standard_normal(rows.shape), axis=1, kind="stable")
     return np.array([min((places[:, :k] < k).mean(), MOST) for k in MEASURED_K])

@@ -9,7 +9,7 @@ from vorodex.index.codebooks import Codebooks
 from vorodex.index.partition import Learnt
 from vorodex.index.settings import Settings
 from vorodex.kernels.floats import padded
-from vorodex.kernels.quantised import CODEWORDS, RECORD_HEADER
+from vorodex.kernels.quantised import CODEWORDS, GAIN_MASK, RECORD_HEADER
 from vorodex.kernels.rows import coded_size
 from vorodex.kernels.scan import LINE
 from vorodex.rows.frame import Frame
@@ -71,6 +71,7 @@ def check_shapes(
                 "rotation_steps": (books.rotation_steps, (padded(slices * length),)),
                 "codewords": (books.codewords, (slices, length, CODEWORDS)),
                 "codeword_steps": (books.codeword_steps, (slices,)),
+                "gains": (books.gains, (GAIN_MASK + 1,)),
                 "retired": (retired, (len(retired), width if len(learnt.centroids) else coded_size(dim))),
             }
         ranges["starts"] = base.starts, 0, count if base.blocks is None else len(base.blocks)

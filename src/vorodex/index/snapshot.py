@@ -102,6 +102,7 @@ class Snapshot:
     removed: int = 0
     version: int = 0
     tail_error: float = 0.0  # the sum of the listed tail rows' squared residuals, in units of the base's mean
+    code_excess: float = 0.0  # the sum, over all rows since training, of their codes' errors beyond training's
 
     token: object = field(default_factory=object, init=False)
     efforts: dict[Any, Effort] = field(default_factory=dict, init=False)  # by a search's arguments
@@ -134,6 +135,11 @@ class Snapshot:
     def drift(self) -> float:
         """How much the rows' mean squared distance from their centroids has grown since training, as a share."""
         return (self.generation.fitted.drift * self.split + self.excess_error) / max(self.count, 1)
+
+    @property
+    def code_error(self) -> float:
+        """The mean squared error of a product code, as a share of the squared residual."""
+        return self.generation.fitted.code_error + max(self.code_excess, 0) / max(self.count, 1)
 
     @property
     def wear(self) -> int:

@@ -51,7 +51,7 @@ def stored(
             raise ValueError(f"id {ids[earlier >= 0].tolist()[0]!r} is already in the index; upsert replaces rows")
         if len(stale) and old.attributes:
             table = old.attributes.updated(earlier, table)
-    kept = changes.as_records(old, kept, means.threads)
+    old, kept = changes.as_records(old, kept, means.threads)
     return without(_appended(old, kept, hashes, ids, table, means.threads), stale, means), ids
 
 

@@ -1,6 +1,6 @@
 """Rows kept only as product codes: a centroid, a gain, and a byte for each slice of the residual's turned direction.
 
-A record is a float32 constant for its score, then an int32 of its anchor above its gain's level, then the bytes.
+A record is a float32 constant for its score, then a uint32 of its anchor above its gain's level, then the bytes.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ from vorodex.simd.vector import LANES, bits, fma, greatest, least, load, load_nu
 
 CODEWORDS = 256
 RECORD_HEADER = 8
-GAIN_BITS, LEVELS_PER_OCTAVE, UNIT_LEVEL = 10, 12, 400
+GAIN_BITS = 11
 GAIN_MASK = (1 << GAIN_BITS) - 1
 ROUNDING_ALLOWANCE = f32(1.5)  # five standard deviations of a rounded value
 SUMMED_AT_ONCE = 128  # slices whose bytes fit an int16
@@ -29,7 +29,7 @@ class Decoder(Struct):
     steps: Floats  # of each slice's codewords
     halves: Floats  # of each codeword's squared length
     heaviest: float  # the greatest sum of a codeword's absolute values
-    gains: Floats  # of each level
+    gains: Floats  # of each level, rising
     slices: int
     length: int  # of a slice
     centre: Floats  # taken off a query before its tables are made
@@ -102,7 +102,7 @@ def fill_tables(decoder: Decoder, query: Floats, tables: Tables) -> None:
 
 @inline
 def anchor_of(record: Bytes) -> int:
-    return view(record, i32)[1] >> GAIN_BITS
+    return (view(record, i32)[1] & 0xFFFFFFFF) >> GAIN_BITS
 
 
 @inline
@@ -169,19 +169,22 @@ def decode_records(decoder: Decoder, records: Rows, start: int, stop: int, out: 
 
 
 @kernel
-def write_records(decoder: Decoder, rows: Rows, anchors: Ints, start: int, stop: int, out: Bytes) -> None:
-    """out[start:stop]: the records of these rows, each against its anchor."""
-    width = rows.width
-    residual, anchor = scratch(width, f32), scratch(width, f32)
+def write_records(decoder: Decoder, rows: Rows, anchors: Ints, start: int, stop: int, out: Bytes) -> float:
+    """out[start:stop]: the records of these rows, each against its anchor.
+
+    Returns the sum of their squared errors, each as a share of its squared residual.
+    """
+    width, errors = rows.width, f32(0)
+    direction, residual, anchor = scratch(width, f32), scratch(width, f32), scratch(width, f32)
     turned, table = scratch(decoder.rotation.count, f32), scratch(CODEWORDS, f32)
     for i in range(start, stop):
         record = out + i * (RECORD_HEADER + decoder.slices)
         prefetch_row(rows, min(i + 1, stop - 1))
-        read_row(rows, i, residual)
+        read_row(rows, i, direction)
         read_row(decoder.anchors, anchors[i], anchor)
-        add_scaled(residual, residual, f32(-1), anchor, width)
-        size, squares = normalise(residual, width), f32(0)
-        _multiply_finely(decoder.rotation, residual, turned)
+        add_scaled(direction, direction, f32(-1), anchor, width)
+        size, squares = normalise(direction, width), f32(0)
+        _multiply_finely(decoder.rotation, direction, turned)
         for number in range(decoder.slices):
             halves, lows, code = decoder.halves + number * CODEWORDS, splat(INFINITY), 0
             _fill_table(decoder, turned, number, table)
@@ -196,12 +199,19 @@ def write_records(decoder: Decoder, rows: Rows, anchors: Ints, start: int, stop:
             squares += f32(2) * halves[code]
         # The residual keeps its length: that ranks better than the least error, which would shorten it.
         gain = size / np.sqrt(max(squares, f32(0.01)))
-        level = int(np.log2(max(gain, SHORTEST)) * LEVELS_PER_OCTAVE + (UNIT_LEVEL + 0.5))
-        view(record, i32)[1] = anchors[i] << GAIN_BITS | min(max(level, 0), GAIN_MASK)
+        level = 0
+        for bit in range(GAIN_BITS - 1, -1, -1):
+            higher = level | 1 << bit
+            level = higher if decoder.gains[higher - 1] + decoder.gains[higher] < f32(2) * gain else level
+        view(record, i32)[1] = anchors[i] << GAIN_BITS | level
         _decode_residual(decoder, record, residual)
+        if size > SHORTEST:
+            add_scaled(direction, direction, f32(-1) / size, residual, width)
+            errors += min(inner(direction, direction, width), f32(2))
         if decoder.unit:
             add_scaled(residual, residual, f32(1), anchor, width)
             view(record, f32)[0] = f32(1) / np.sqrt(max(inner(residual, residual, width), SHORTEST))
         else:
             add_scaled(anchor, anchor, f32(-1), decoder.centre, width)
             view(record, f32)[0] = inner(residual, residual, width) + f32(2) * inner(residual, anchor, width)
+    return errors

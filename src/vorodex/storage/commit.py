@@ -32,7 +32,6 @@ class Commit:
         self._given = {name: weakref.ref(array) for name, array in given.items()}
         # A save that fails may still have swapped the manifest, and trying again must not count as a second writer.
         self._replaceable = {saved.id}
-        self._verified = False
 
     def verify(self, name: str, rows: ArrayLike | slice | None = None) -> None:
         """Raise `StorageError` unless these rows of an array, or all of them, match their checksums.
@@ -41,13 +40,6 @@ class Commit:
         """
         if (mapping := self._mappings[name]) is not None:
             mapping.verify(rows)
-
-    @property
-    def verified(self) -> bool:
-        """Whether every row of every array has passed."""
-        if not self._verified:
-            self._verified = all(mapping is None or mapping.verified for mapping in self._mappings.values())
-        return self._verified
 
     def bare(self) -> "Commit":
         """Without its arrays: enough for another process to know whether someone has saved there since."""
