@@ -390,3 +390,8 @@ def test_the_files_of_a_folder_are_typed_as_one(file):
     folder = file("v;version;n;day\n[1];1.2.3;7;5\n", "2.csv").parent
     expected = {"version": ["1.10", "1.2.3"], "n": [None, 7], "day": ["2024-02-01", "5"]}
     assert open_source(folder).attributes.to_pydict() == expected
+
+
+@pytest.mark.parametrize("content", ["id_1,0.5,1.5\nid_2,2.5,0.5\n", ",3,5\nb,9,4\n"])
+def test_a_first_row_that_happens_to_rise_is_no_header(file, content):
+    assert len(open_source(file(content))) == 2

@@ -8,7 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from vorodex import Index, KMeans
+from vorodex import Index, KMeans, NeighborsTransformer
 from vorodex.cluster.devices import device_for
 
 ROWS = np.random.default_rng(0).normal(size=(60, 4)).astype(np.float32)
@@ -33,6 +33,16 @@ def test_dimensions_go_by_their_names(tmp_path, first):
         index.add(FRAME.rename(columns={"f0": "g"}))
     with pytest.raises(ValueError, match="5 dimensions, but 4"):
         index.add(FRAME.assign(f4=0.5))
+
+
+def test_estimators_read_files_and_tables_by_the_names_of_their_fit(tmp_path):
+    FRAME.to_csv(tmp_path / "a.csv", index=False)
+    BACKWARDS.to_csv(tmp_path / "b.csv", index=False)
+    model, graph = KMeans(5).fit(tmp_path / "a.csv"), NeighborsTransformer().fit(FRAME.assign(note="a"))
+    for later in tmp_path / "b.csv", BACKWARDS.assign(id=range(60)):
+        np.testing.assert_array_equal(model.predict(later), model.labels_)
+        assert graph.kneighbors(later, 1)[1].ravel().tolist() == list(range(60))
+    np.testing.assert_array_equal(model.fit(tmp_path / "b.csv").predict(ROWS[:, ::-1]), model.labels_)
 
 
 def test_an_empty_index_keeps_the_names_of_the_first_table_that_it_accepts():

@@ -8,7 +8,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from vorodex.cluster.estimator import note_columns
+from vorodex.cluster.estimator import by_names, note_columns
 from vorodex.index.index import Index
 from vorodex.rows import checks
 from vorodex.rows.sources import open_source
@@ -71,9 +71,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """Index the rows of `X`. `y` is ignored."""
         self._edges()
         checks.real_number("recall", self.recall, above=0, at_most=1)
-        metric, x = checks.one_of("metric", self.metric, _METRICS), open_source(X).matrix()
+        metric, x = checks.one_of("metric", self.metric, _METRICS), (source := open_source(X)).matrix()
         index = Index.build(x, metric=_METRICS[metric], threads=self._threads(), random_state=self.random_state)
-        note_columns(self, X, x, reset=True)
+        note_columns(self, X, x, reset=True, source=source)
         self.index_, self._rooted = index, metric not in ("sqeuclidean", "cosine")
         self.n_samples_fit_ = self._n_features_out = len(x)
         return self
@@ -87,7 +87,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if X is None:
             hits = self.index_.neighbors(k, recall=self.recall, threads=self._threads())[1]
         else:
-            x = open_source(X).matrix()
+            x = open_source(by_names(self, X, reset=False)).matrix()
             note_columns(self, X, x, reset=False)
             hits = self.index_.search(x, k, recall=self.recall, threads=self._threads())
         distances = hits.distances.astype(np.float64)

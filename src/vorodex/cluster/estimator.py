@@ -18,6 +18,7 @@ from vorodex.cluster.options import Options, checked_weights
 from vorodex.cluster.stream import Stream
 from vorodex.routing.exact import all_distances
 from vorodex.rows import checks
+from vorodex.rows.sources import Source, opened_if_named
 
 _INSTEAD = {
     "max_iter": "use epochs, the number of passes over the rows",
@@ -129,14 +130,15 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Find the centroids of the rows of `X`: an array, a table, a tensor, a file or a folder. `y` is ignored."""
-        x, options = self._placed(X)
+        x, options = self._placed(source := by_names(self, X, reset=True))
         model = fit_rows(x, sample_weight, options, self.random_state, ConvergenceWarning)
-        note_columns(self, X, x, reset=True)
+        note_columns(self, X, x, reset=True, source=source)
         return self._adopt(model, None)
 
     def partial_fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Go on with one more chunk, of any size, of a stream in no particular order. `labels_` are the chunk's."""
-        (x, options), fitted = self._placed(X), hasattr(self, "_model")
+        fitted = hasattr(self, "_model")
+        x, options = self._placed(source := by_names(self, X, reset=not fitted))
         if not len(x):
             raise ValueError(f"partial_fit needs at least one row, not shape {x.shape}")
         weights = checked_weights(sample_weight, len(x))
@@ -147,7 +149,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         start = self._model._replace(centres=self.cluster_centers_) if fitted else None
         stream = (fitted and self._stream) or Stream(options, self.random_state, start)
         model = stream.take(x[:], weights)  # a stream keeps its rows on the host
-        note_columns(self, X, x, reset=not fitted)
+        note_columns(self, X, x, reset=not fitted, source=source)
         return self._adopt(labelled(model, x, weights, options) if options.labelled else model, stream)
 
     def predict(self, X: Any) -> np.ndarray:
@@ -211,7 +213,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def _checked(self, X: Any) -> tuple[np.ndarray, Device]:
         check_is_fitted(self)
-        x, device = placed(X, self.device, Options.checked(self).memory)
+        x, device = placed(by_names(self, X, reset=False), self.device, Options.checked(self).memory)
         note_columns(self, X, x, reset=False)
         surveyed(x, self._model.frame, checks.thread_count(self.threads))
         return x, device
@@ -221,10 +223,17 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return nearest(x, self._model.frame, self.cluster_centers_, threads, self.verbose, device=device)
 
 
-def note_columns(estimator: BaseEstimator, X: Any, x: np.ndarray, reset: bool) -> None:
+def by_names(estimator: BaseEstimator, X: Any, reset: bool) -> Any:
+    """A file or a table as a `Source` that, unless `reset`, has the columns of the fit in their order."""
+    return opened_if_named(X, None if reset else estimator._kept)
+
+
+def note_columns(estimator: BaseEstimator, X: Any, x: np.ndarray, reset: bool, source: Any = None) -> None:
     """Record or check the width of `x`, the matrix read from `X`, and the names of its columns if each has one."""
     named = hasattr(X, "columns") and getattr(X, "shape", None) == x.shape
     validate_data(estimator, X if named else x, reset=reset, skip_check_array=True)
+    if reset:
+        estimator._kept = source.kept if isinstance(source, Source) else None
 
 
 def _refuse_unknown(settings: dict[str, Any]) -> None:

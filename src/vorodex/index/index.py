@@ -24,7 +24,7 @@ from vorodex.index.searching import quick_search
 from vorodex.index.settings import FEW_ROWS_PER_LIST, checked_settings
 from vorodex.index.snapshot import Snapshot
 from vorodex.rows import checks
-from vorodex.rows.sources import Kept, Source, as_array, is_columnar, open_source
+from vorodex.rows.sources import Kept, Source, as_array, open_source, opened_if_named
 
 _INDEXES: "weakref.WeakSet[Index]" = weakref.WeakSet()
 
@@ -139,15 +139,9 @@ class Index:
             index._snapshot = persistence.restore(saved.meta, saved.arrays, index._threads())
         return index
 
-    def _source(self, x: Any) -> Any:
-        """A file or a table as a `Source`, read as those before it were. Plain rows stay so."""
-        if (isinstance(x, np.ndarray | list | tuple) or getattr(x, "ndim", 2) == 1) and not is_columnar(x):
-            return x
-        return open_source(x, kept=self._kept)
-
     def _opened(self, x: Any, ids: Any, attributes: Any) -> tuple[Any, Any, Any]:
         """The rows of a file or a table, with its own ids and attributes unless others are given."""
-        if type(x) is np.ndarray or not isinstance(source := self._source(x), Source):
+        if type(x) is np.ndarray or not isinstance(source := opened_if_named(x, self._kept), Source):
             return self._by_name(x), ids, attributes
         memory = self._snapshot.generation.settings.memory
         rows = source.matrix(0 if memory else int(min(machine_memory() / 8, 2**62)))
@@ -155,7 +149,7 @@ class Index:
 
     def _store(self, x: Any, ids: Any, attributes: Any, replacing: bool, folder: Path | None = None) -> np.ndarray:
         with self._writer:
-            source = x if type(x) is np.ndarray else self._source(x)
+            source = x if type(x) is np.ndarray else opened_if_named(x, self._kept)
             x, ids, attributes = self._opened(source, ids, attributes)
             if replacing and ids is None:
                 raise TypeError("upsert needs ids")

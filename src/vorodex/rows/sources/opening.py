@@ -41,10 +41,16 @@ def open_source(
     return _open_folder(path, request) if path.is_dir() else _open_file(path, request)
 
 
+def opened_if_named(x: Any, kept: Kept | None, part: Part = "train") -> Any:
+    """A file or a table as a `Source`. Anything else as it is."""
+    named = isinstance(x, str | os.PathLike | Source) or is_columnar(x)
+    return open_source(x, part=part, kept=kept) if named else x
+
+
 def as_array(x: Any, kept: Kept | None = None) -> Any:
     """For NumPy to read: the vectors of a file or table, the values of a tensor, or else `x` itself."""
-    if isinstance(x, str | os.PathLike | Source) or is_columnar(x):
-        return open_source(x, part="test", kept=kept).matrix()
+    if isinstance(source := opened_if_named(x, kept, "test"), Source):
+        return source.matrix()
     return checks.without_tensors(in_kept_order(x, kept.vectors) if kept else x)
 
 

@@ -116,12 +116,12 @@ def _is_header(name: str, first: Record, below: list[list[str]]) -> bool:
     whole, corner = all(map(str.isdecimal, tops)), first.cells[0].casefold()
     counts = whole and tops == [str(int(tops[0]) + i) for i in range(len(tops))]
     fractions = sum(not row[numeric[-1]].lstrip("-").isdecimal() for row in below) * 2 > len(below)
-    labelled = corner in ("", "name", "label", "sample") or is_label(corner)
+    labelled = corner in ("", "name", "label", "sample") or (is_label(corner) and not is_label(below[0][0]))  # not id_1
     if counts and (
         (tops[0] == "0" and (labelled or len(tops) < len(numeric))) or len(tops) >= (4 if fractions else 32)
     ):
         return True
-    if labelled and len(tops) > 1 and (corner or whole):
+    if labelled and len(tops) > 1 and (corner or (whole and fractions)):
         return True
     unlike_rows = not any(_in_order([row[i] for i in numeric]) for row in below)
     if (
