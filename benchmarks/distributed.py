@@ -122,7 +122,7 @@ def shards(dataset: data.Dataset, scratch: Path, options: argparse.Namespace) ->
     folder, queries = write_files(dataset.rows, scratch / "rows"), dataset.queries
     began = time.perf_counter()
     settings = {"shards": 8, "metric": dataset.metric, "local": options.local, "random_state": 0}
-    with distributed.ShardedIndex.build(folder, **settings) as index:
+    with distributed.ShardedIndex.build(folder, path=scratch / "index.vdx", **settings) as index:
         largest = max(index.shard_sizes) / statistics.mean(index.shard_sizes)
         print(f"built in {time.perf_counter() - began:.0f} s; the largest shard is {largest:.2f}x the mean")
         for recall in (0.9, 0.95, 0.99):
