@@ -214,6 +214,7 @@ def test_a_dead_shard_restarts_and_lost_writes_are_reported(built):
 
 def test_a_loaded_index_outlives_a_node_and_is_not_saved_over(built, cluster):  # noqa: F811
     sharded, single, path = built
+    sharded.save(path)
     with spare_node(cluster, cpus=2) as spare, ShardedIndex.load(path) as loaded:
         np.testing.assert_array_equal(loaded.search(QUERIES).ids, sharded.search(QUERIES).ids)
         doomed = [shard for shard, (node, _) in loaded._crew._actors.items() if node == spare.node_id]
@@ -291,6 +292,20 @@ def test_ids_and_attributes_come_from_the_files(tmp_path):
     with ShardedIndex.build(tmp_path, shards=2) as sharded:
         for where in ({"lang": "de"}, pc.field("late") > 800):
             assert_same(sharded, single, where=where)
+
+
+def test_csv_files_are_read_as_one_table_and_later_rows_by_name(tmp_path):
+    for name, rows, version in (("a", range(50), "1.10"), ("b", range(50, 100), "1.2.3")):
+        lines = [f"{row + 7},{row},{-row / 2},{version}" for row in rows]
+        (tmp_path / f"{name}.csv").write_text("\n".join(["key,x,y,version", *lines]))
+    with ShardedIndex.build(tmp_path, shards=2, vector_column=["x", "y"], id_column="key") as sharded:
+        assert sharded.attributes([7, 106])["version"].to_pylist() == ["1.10", "1.2.3"]
+        sharded.add(pa.table({"y": [1.0], "x": [300.0], "key": [500]}))
+        hits = sharded.search(pa.table({"y": [1.0], "x": [300.0]}), 2)
+        assert hits.ids.tolist() == [[500, 106]] and sharded.get(hits.ids)[0, 0].tolist() == [300, 1]
+        assert sharded.ids.tolist() == [*range(7, 107), 500] and sharded.contains([6, 7]).tolist() == [False, True]
+        with pytest.raises(AttributeError):
+            sharded.nprobe = 3
 
 
 def test_bad_builds_and_loads_say_why(tmp_path):

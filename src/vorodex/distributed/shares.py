@@ -12,7 +12,7 @@ import numpy as np
 import ray
 
 from vorodex.distributed.runtime import results
-from vorodex.rows.sources import Source, open_source
+from vorodex.rows.sources import Kept, Source, open_source
 from vorodex.rows.sources.arrays import Indexable, InMemory
 from vorodex.rows.sources.folders import Folder
 
@@ -38,13 +38,14 @@ class Share(NamedTuple):
     name: str  # of the whole; what follows it in a file's path may hold attributes, such as lang=en
     dim: int
     dtype: np.dtype
+    decimal_mark: str | None = None
 
     @property
     def rows(self) -> int:
         return sum(stop - start for _, start, stop in self.ranges)
 
     def opened(self) -> Source:
-        return Folder(Path(self.name), [_Range(*it, self.dim, self.dtype) for it in self.ranges])
+        return Folder(Path(self.name), [_Range(*it, self) for it in self.ranges])
 
 
 class Scattered(NamedTuple):
@@ -53,6 +54,8 @@ class Scattered(NamedTuple):
     dim: int
     dtype: np.dtype
     metric: str | None = None
+    kept: Kept = Source.kept
+    decimal_mark: str | None = None
 
     @classmethod
     def of(cls, x: Any, **columns: Any) -> "Scattered":
@@ -61,7 +64,7 @@ class Scattered(NamedTuple):
             return _from_dataset(x, columns)
         source, on_disk = open_source(x, **columns), isinstance(x, str | os.PathLike)
         parts = [Part(part if on_disk else ray.put(part), {}, part.name, len(part)) for part in source.parts]
-        return cls(parts, source.name, source.dim, source.dtype, source.metric)
+        return cls(parts, source.name, source.dim, source.dtype, source.metric, source.kept, source.decimal_mark)
 
     @property
     def rows(self) -> int:
@@ -78,7 +81,7 @@ class Scattered(NamedTuple):
             for number in range(starts.searchsorted(first, "right") - 1, starts.searchsorted(last)):
                 part, start = self.parts[number], int(starts[number])
                 ranges += [(part, max(first - start, 0), min(last - start, part.rows))] * bool(part.rows)
-            shares.append(Share(ranges, first, self.name, self.dim, self.dtype))
+            shares.append(Share(ranges, first, self.name, self.dim, self.dtype, self.decimal_mark))
         return shares
 
 
@@ -88,8 +91,9 @@ def lots(seed: int, share: Share) -> np.ndarray:
 
 
 class _Range(Source):
-    def __init__(self, part: Part, start: int, stop: int, dim: int, dtype: np.dtype) -> None:
-        super().__init__(part.name, dim, dtype)
+    def __init__(self, part: Part, start: int, stop: int, share: Share) -> None:
+        super().__init__(part.name, share.dim, share.dtype)
+        self.decimal_mark = share.decimal_mark
         self._part, self._start, self._stop = part, start, stop
 
     @cached_property
@@ -103,8 +107,8 @@ class _Range(Source):
         ids = self._whole.read_ids()
         return None if ids is None else ids[self._start : self._stop]
 
-    def read_attributes(self) -> Any:
-        table = self._whole.read_attributes()
+    def read_cells(self) -> Any:
+        table = self._whole.read_cells() if self.decimal_mark else self._whole.read_attributes()
         return None if table is None else table.slice(self._start, len(self))
 
     def matrix(self, memory: int | None = None) -> np.ndarray:
@@ -134,11 +138,11 @@ def _open_block(table: Any, columns: dict[str, Any]) -> Source:
 
 
 @ray.remote
-def _measure(table: Any, columns: dict[str, Any]) -> tuple[int, int, np.dtype] | None:
+def _measure(table: Any, columns: dict[str, Any]) -> tuple[int, int, np.dtype, Kept] | None:
     if not len(table):
         return None
     source = _open_block(table, columns)
-    return len(source), source.dim, source.dtype
+    return len(source), source.dim, source.dtype, source.kept
 
 
 def _from_dataset(dataset: Any, columns: dict[str, Any]) -> Scattered:
@@ -152,8 +156,10 @@ def _from_dataset(dataset: Any, columns: dict[str, Any]) -> Scattered:
     found = [(block, *shape) for block, shape in zip(blocks, shapes, strict=True) if shape]
     if not found:
         raise ValueError("the Dataset is empty: it has no rows")
-    dims = sorted({dim for _, _, dim, _ in found})
+    dims = sorted({dim for _, _, dim, *_ in found})
     if len(dims) > 1:
         raise ValueError(f"the Dataset has rows of {dims[0]:,} and of {dims[-1]:,} dimensions")
-    parts = [Part(block, columns, f"block {n} of the Dataset", rows) for n, (block, rows, _, _) in enumerate(found)]
-    return Scattered(parts, "the Dataset", dims[0], np.result_type(*{dtype for *_, dtype in found}))
+    parts = [Part(block, columns, f"block {n} of the Dataset", rows) for n, (block, rows, *_) in enumerate(found)]
+    return Scattered(
+        parts, "the Dataset", dims[0], np.result_type(*{dtype for *_, dtype, _ in found}), None, found[0][-1]
+    )

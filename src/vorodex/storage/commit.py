@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from vorodex.storage import arrayfile, manifest
 from vorodex.storage.arrayfile import Layout
+from vorodex.storage.disk import Result
 from vorodex.storage.errors import StorageError
 from vorodex.storage.folder import claimed, publish
 from vorodex.storage.manifest import Manifest, NewerFormatError
@@ -57,13 +58,18 @@ class Commit:
 
 def load(path: str | os.PathLike[str]) -> Commit:
     """Open the current commit. Large arrays are mapped, and checked only as `Commit.verify` asks."""
+    return current(path, mapped)
+
+
+def current(path: str | os.PathLike[str], opened: Callable[[Path, Manifest], Result]) -> Result:
+    """What `opened` makes of the folder's manifest, whose files may go at any time."""
     folder = Path(path).resolve()
     if not folder.exists():
         raise FileNotFoundError(f"there is no index at {path}")
     saved = manifest.read(folder)
     while True:
         try:
-            return mapped(folder, saved)
+            return opened(folder, saved)
         except FileNotFoundError as error:
             tried, saved = saved, manifest.read(folder)  # a save may have replaced the commit meanwhile
             if saved.id == tried.id:

@@ -77,7 +77,26 @@ def dealt(
         own = range(share.first, share.first + share.rows)
         return None if ids is None else ids[own.start : own.stop], None if table is None else table.take(np.array(own))
 
-    return atlas, _stage(_deal, shards, [(share, atlas, *given(share)) for share in shares])
+    texts = set()
+    if rows.decimal_mark and table is None:
+        texts = _texts(results(_stage(_schema, 1, [(share,) for share in shares])[0]))
+    return atlas, _stage(_deal, shards, [(share, atlas, texts, *given(share)) for share in shares])
+
+
+def _schema(share: Share) -> list[pa.Schema]:
+    table = share.opened().attributes
+    return [pa.schema([]) if table is None else table.schema]
+
+
+def _texts(schemas: list[pa.Schema]) -> set[str]:
+    """The columns of CSV files that must stay text in all shares, since they read as unlike types in some."""
+    texts = set()
+    for name in {name for schema in schemas for name in schema.names}:
+        try:
+            widest(pa.schema([schema.field(name)]) for schema in schemas if name in schema.names)
+        except TypeError:
+            texts.add(name)
+    return texts
 
 
 def _stage(work: Callable[..., Sequence[Any]], outputs: int, calls: list[tuple[Any, ...]]) -> list[list[Any]]:
@@ -112,8 +131,9 @@ def _train(count: int, shards: int, metric: str, seed: int, *samples: np.ndarray
     return [Atlas.trained(np.concatenate(samples), count, shards, metric, seed, available_threads())]
 
 
-def _deal(share: Share, atlas: Atlas, ids: np.ndarray | None, table: pa.Table | None) -> list[Hand]:
+def _deal(share: Share, atlas: Atlas, texts: set[str], ids: np.ndarray | None, table: pa.Table | None) -> list[Hand]:
     source = share.opened()
+    source.kept = source.kept._replace(texts=texts)
     x, ids = source.matrix(), source.ids if ids is None else ids
     table = source.attributes if table is None else table
     atlas.check(x, 1, first=share.first)

@@ -27,6 +27,7 @@ from vorodex.index.querying import Level, one_or_many
 from vorodex.index.upkeep import REVIEW_AFTER
 from vorodex.progress import progress
 from vorodex.rows import checks
+from vorodex.rows.sources import Kept, as_array, opened_if_named
 from vorodex.storage import StorageError, commit, manifest
 from vorodex.threads import available_threads
 
@@ -41,11 +42,28 @@ class ShardedIndex:
     A row lives in the shard of its nearest centroid, and a query asks only the shards of its nearest centroids.
     """
 
+    # So that setting `nprobe`, as one does in Faiss, fails.
+    __slots__ = (
+        "_atlas",
+        "_blank",
+        "_columns",
+        "_crew",
+        "_empty",
+        "_reaches",
+        "_wear",
+        "dim",
+        "kind",
+        "local",
+        "metric",
+        "shards",
+    )
+
     def __init__(self, crew: Crew, atlas: Atlas, settings: dict[str, Any]) -> None:
         self._crew, self._atlas = crew, atlas
         self.dim, self.metric, self.shards = atlas.centroids.shape[1], atlas.metric, atlas.shards
         self.kind: str = settings["kind"]
         self.local: str = settings["local"]
+        self._columns = settings.get("columns", ((), None))  # that held the vectors and the ids in the first table
         self._wear: int = settings.get("wear", 0)  # rows changed since the last calibration
         self._reaches = {(k, r): Reach(bar, Level(*level), n) for k, r, bar, level, n in settings.get("reaches", ())}
         self._empty = Index(self.dim)  # reads and checks arguments as any index does
@@ -98,7 +116,7 @@ class ShardedIndex:
             with progress("Building shards", 1, verbose) as advance:
                 atlas, hands = dealing.dealt(rows, ids, table, shards, metric, seed)
                 crew.build(rows.dim, settings | {"random_state": seed}, hands, advance)
-            index = cls(crew, results([atlas])[0], {"kind": kind, "local": local})
+            index = cls(crew, results([atlas])[0], {"kind": kind, "local": local, "columns": rows.kept[:2]})
             index._change({}, {}, dealing.widest(facts.schema for facts in crew.facts))
             index._reach(DEFAULT_K, DEFAULT_RECALL)
             if path is not None:
@@ -178,10 +196,11 @@ class ShardedIndex:
 
     def get(self, ids: Any) -> np.ndarray:
         """The stored rows of these ids; 1-D for a single id."""
-        places, pieces = self._find(names := as_ids(ids), "get")
+        grid = getattr(ids, "ndim", 1) == 2  # as in a batch's hits
+        places, pieces = self._find(names := as_ids(ids.ravel() if grid else ids), "get")
         rows = np.concatenate(list(pieces.values()) or [np.empty((0, self.dim), np.float32)])
         rows = rows[_all_found(names, _numbers(places, len(names)))]
-        return rows[0] if np.isscalar(ids) else rows
+        return rows[0] if np.isscalar(ids) else rows.reshape(*ids.shape, self.dim) if grid else rows
 
     def attributes(self, ids: Any) -> pa.Table:
         """A pyarrow table with a row for each id. `hits.ids` may be given as it is: its padding gets nulls."""
@@ -191,13 +210,23 @@ class ShardedIndex:
         rows[found] = _all_found(names, _numbers(places, len(names)))
         return self._joined(places, tables).take(rows)
 
+    @property
+    def ids(self) -> np.ndarray:
+        """All stored ids, in ascending order."""
+        return np.sort(np.concatenate(list(self._crew.ask_stocked("matching", {}).values()) or [_NO_IDS]))
+
+    def contains(self, ids: Any) -> np.ndarray:
+        """For each id, whether it is stored."""
+        ids = as_ids(ids)
+        return _numbers(self._find(ids, None)[0], len(ids)) >= 0
+
     def __len__(self) -> int:
         self._crew.ask("size", {})
         return sum(self.shard_sizes)
 
     def __contains__(self, name: object) -> bool:
         try:
-            return bool(self._find(as_ids([name]), None)[0])
+            return bool(self.contains([name])[0])
         except TypeError:
             return False
 
@@ -213,11 +242,11 @@ class ShardedIndex:
 
     def add(self, x: Any, *, ids: Any = None, attributes: Any = None) -> np.ndarray:
         """Store rows, and return their ids. An id that exists is refused."""
-        return self._store(*self._empty._opened(x, ids, attributes), False)
+        return self._store(*self._empty._opened(opened_if_named(x, self._kept), ids, attributes), False)
 
     def upsert(self, x: Any, *, ids: Any = None, attributes: Any = None) -> None:
         """Store rows in place of any with these ids, in whichever shards. They keep the attributes not given."""
-        x, ids, attributes = self._empty._opened(x, ids, attributes)
+        x, ids, attributes = self._empty._opened(opened_if_named(x, self._kept), ids, attributes)
         if ids is None:
             raise TypeError("upsert needs ids")
         self._store(x, ids, attributes, True)
@@ -270,8 +299,15 @@ class ShardedIndex:
         if self._wear > REVIEW_AFTER * sum(self.shard_sizes):
             self._wear, self._reaches = 0, {}
 
+    @property
+    def _kept(self) -> Kept:
+        vectors, ids = self._columns
+        return Kept(
+            vectors, ids, [column.name for column in self._crew.facts[0].schema if column.type == "large_string"]
+        )
+
     def _checked(self, x: Any, plural: str, noun: str) -> tuple[np.ndarray, bool]:
-        matrix, single = one_or_many(x, plural, self.dim)
+        matrix, single = one_or_many(x if type(x) is np.ndarray else as_array(x, self._kept), plural, self.dim)
         self._atlas.check(matrix, available_threads(), noun)
         return matrix, single
 
@@ -282,25 +318,15 @@ class ShardedIndex:
         with self._crew.writer:
             self._reach(DEFAULT_K, DEFAULT_RECALL)
             reaches = [[*key, *reach] for key, reach in dict(self._reaches).items()]
-            facts = {"metric": self.metric, "kind": self.kind, "local": self.local, "wear": self._wear}
+            facts: dict[str, Any] = {"metric": self.metric, "kind": self.kind, "local": self.local, "wear": self._wear}
+            facts["columns"] = self._columns
             arrays = {"centroids": self._atlas.centroids, "homes": self._atlas.homes}
             self._crew.save(Path(path).resolve(), {"sharded_format": FORMAT, **facts, "reaches": reaches}, arrays)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, threads: int | None = None) -> Self:
         """Start an actor for each saved shard. `threads` are those of each."""
-        folder = Path(path).resolve()
-        if not folder.exists():
-            raise FileNotFoundError(f"there is no index at {path}")
-        saved = manifest.read(folder)
-        while True:
-            try:
-                return cls._opened(folder, saved, threads)
-            except FileNotFoundError as error:
-                tried, saved = saved, manifest.read(folder)  # a save may have replaced the commit meanwhile
-                if saved.id == tried.id:
-                    missing = Path(error.filename).name
-                    raise StorageError(f"{folder} is damaged, or a node cannot see it: {missing} is missing") from None
+        return commit.current(path, lambda folder, saved: cls._opened(folder, saved, threads))
 
     @classmethod
     def _opened(cls, folder: Path, saved: manifest.Manifest, threads: int | None) -> Self:
