@@ -27,8 +27,8 @@ from .tuning import tuned
 TOPICS = 100
 SINGLE_WRITES = 3000
 BATCHES = 10  # of 1% of the rows each
-# The rows that builds go through for each write: 5n/4 after n/4 adds, n after n/4 upserts, 2n/3 after n/3 removals.
-REBUILT = {"add": 5, "upsert": 4, "remove": 2}
+# The rows that folds go through for each write: n after n/4 upserts, and 2n/3 after n/3 removals.
+FOLDED = {"upsert": 4, "remove": 2}
 
 
 class Life:
@@ -61,15 +61,23 @@ class Life:
         )
         self.report.table("Filters: queries a second, one thread, one query a call", list(rows), note)
 
+    def upkeep_of_adds(self, x: np.ndarray) -> float:
+        """Seconds of folds and builds for each added row, over one whole cycle of three folds and a build."""
+        first = 2 * len(x) // 5
+        index = self.build(x[:first])
+        times = [seconds(index.add, part) for part in np.array_split(x[first:], 120)]
+        return (sum(times) - len(times) * statistics.median(times)) / (len(x) - first)
+
     def writes(self) -> None:
         rows = [row for share in (10, 1) for row in self._single_writes(len(self.data.rows) // share)]
-        note = "The time of each includes its share of the next build, at the first build's time for a row."
+        note = "The time of each includes its share of later folds and builds, which are timed apart."
         self.report.table("Writes of one row: calls a second", rows, note)
 
     def _single_writes(self, size: int) -> Iterator[Row]:
-        x, built = self.data.rows[:size], []
-        spent = seconds(lambda: built.append(self.build(x)))
-        index, share = built[0], spent / size
+        x, gone = self.data.rows[:size], np.arange(size // 3 + 1) * 2
+        fold = seconds(self.build(x).remove, gone) / (size - len(gone))
+        shares = {"add": self.upkeep_of_adds(x)} | {name: rows * fold for name, rows in FOLDED.items()}
+        index = self.build(x)
         new = list(self.data.queries[np.arange(SINGLE_WRITES) % len(self.data.queries)])
         ids = iter(np.random.default_rng(0).permutation(size).tolist())
         for attributes in None, {"lang": ["en"], "year": [2026]}:
@@ -85,21 +93,21 @@ class Life:
                 return seconds(lambda: [call(row) for row in part]) / len(part)
 
             times = in_turns({name: partial(each, call) for name, call in calls.items()}, self.rounds)
-            rates = {name: 1 / (time + REBUILT[name] * share) for name, time in times.items()}
+            rates = {name: 1 / (time + shares[name]) for name, time in times.items()}
             yield {"rows": f"{size:,}", "attributes": len(attributes or ())} | rates
 
     def batches(self) -> None:
-        x, size, built = self.data.rows, len(self.data.rows) // 100, []
+        x, size = self.data.rows, len(self.data.rows) // 100
         kept = len(x) - BATCHES * size
-        share = REBUILT["add"] * seconds(lambda: built.append(self.build(x[:kept]))) / kept
-        indexes = {"vorodex": built[0], "faiss": self.fast_scan()[0].index}
+        share = self.upkeep_of_adds(x)
+        indexes = {"vorodex": self.build(x[:kept]), "faiss": self.fast_scan()[0].index}
         faiss.omp_set_num_threads(CORES)
         turns = [
             {name: seconds(index.add, part) for name, index in indexes.items()} for part in np.split(x[kept:], BATCHES)
         ]
         ours, theirs = (statistics.median(turn[name] for turn in turns) / size for name in indexes)
         row = {"vorodex": 1 / ours, "faiss": 1 / theirs, "ratio": theirs / ours}
-        row |= {"vorodex, with its share of the next build": 1 / (ours + share), "ratio then": theirs / (ours + share)}
+        row |= {"vorodex, with its share of upkeep": 1 / (ours + share), "ratio then": theirs / (ours + share)}
         self.report.table(
             f"Adds of {size:,} rows: rows a second on {CORES} threads", [row], "Faiss never trains again."
         )
@@ -114,10 +122,10 @@ class Life:
         speeds = in_turns({name: trial.stopwatch("single", 0.3) for name, trial in trials.items()}, self.rounds)
         rows = [
             {"index": name, "recall": f"{recalls[name]:.3f}", "queries a second": speeds[name]}
-            | {"ratio": speeds[name] / speeds["fresh"], "rows added since its last build": f"{index.health().added:,}"}
+            | {"ratio": speeds[name] / speeds["fresh"], "rows added since its last fold": f"{index.health().added:,}"}
             for name, index in indexes.items()
         ]
-        note = f"The other topics came one after another, in 90 adds that took {spent:.1f} s with their builds."
+        note = f"The other topics came one after another, in 90 adds that took {spent:.1f} s with their upkeep."
         self.report.table("Built on a tenth of the topics, then grown", rows, note)
 
     def saves(self) -> None:
