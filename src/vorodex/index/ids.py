@@ -1,7 +1,7 @@
 """The user's ids: checking them, and finding their rows."""
 
 import threading
-from collections.abc import Set
+from collections.abc import Mapping, Set
 from itertools import repeat
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
@@ -49,14 +49,17 @@ def as_ids(ids: Any) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def ids_for(given: Any, count: int, old: "Snapshot") -> np.ndarray:
-    """The ids of `count` rows about to be stored: the user's, checked, or new ones above all that were ever held."""
+def ids_for(given: Any, count: int, next_id: int, named: bool) -> np.ndarray:
+    """The ids of `count` rows about to be stored: the user's, checked, or new ones from `next_id` on.
+
+    `named` tells that the index holds rows whose ids are strings.
+    """
     if given is None:
-        if old.live and old.base.ids.dtype == object:
+        if named:
             raise ValueError("the ids of this index are strings, so rows need ids=")
-        if old.next_id + count > 2**63:
-            raise ValueError(f"there are no automatic ids left above {old.next_id - 1}; give ids=")
-        return np.arange(count) + min(old.next_id, 2**63 - 1)
+        if next_id + count > 2**63:
+            raise ValueError(f"there are no automatic ids left above {next_id - 1}; give ids=")
+        return np.arange(count) + min(next_id, 2**63 - 1)
     ids = as_ids(given)
     if len(ids) != count:
         raise ValueError(f"there are {len(ids):,} ids for {count:,} rows")
@@ -72,10 +75,24 @@ def next_id_after(ids: np.ndarray, earlier: int) -> int:
 
 def stored_rows(snapshot: "Snapshot", ids: np.ndarray) -> np.ndarray:
     """The rows of ids that must all be in the index."""
-    rows = snapshot.generation.directory.rows(ids, snapshot)
+    return all_found(ids, snapshot.generation.directory.rows(ids, snapshot))
+
+
+def all_found(ids: np.ndarray, rows: np.ndarray) -> np.ndarray:
     for absent in ids[rows < 0][:1].tolist():
         raise ValueError(f"id {absent!r} is not in the index")
     return rows
+
+
+def already_stored(name: Any) -> ValueError:
+    return ValueError(f"id {name!r} is already in the index; upsert replaces rows")
+
+
+def check_removal(ids: Any, where: Any) -> None:
+    if (ids is None) == (where is None):
+        raise ValueError("give either ids or where")
+    if isinstance(where, Mapping) and not where:
+        raise ValueError("where is empty, and would remove every row; to mean that, pass index.ids")
 
 
 def refuse_repeats(ids: np.ndarray) -> None:

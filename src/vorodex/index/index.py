@@ -4,7 +4,6 @@ import os
 import threading
 import warnings
 import weakref
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NoReturn, Self
 
@@ -17,7 +16,7 @@ from vorodex.index import persistence, querying, upkeep, writing
 from vorodex.index.filters import RecentFilters, Selection
 from vorodex.index.health import Health, health
 from vorodex.index.hits import Hits
-from vorodex.index.ids import as_ids, stored_rows
+from vorodex.index.ids import as_ids, check_removal, stored_rows
 from vorodex.index.means import Means, check_memory
 from vorodex.index.querying import Level
 from vorodex.index.searching import quick_search
@@ -355,10 +354,7 @@ class Index:
 
     def remove(self, ids: Any = None, *, where: Any = None) -> int:
         """Remove the rows with these ids, or those that `where` matches. Returns how many went."""
-        if (ids is None) == (where is None):
-            raise ValueError("give either ids or where")
-        if isinstance(where, Mapping) and not where:
-            raise ValueError("where is empty, and would remove every row; to mean that, pass where=index.select()")
+        check_removal(ids, where)
         with self._writer:
             old = self._snapshot
             if ids is None:

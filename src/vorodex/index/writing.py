@@ -6,7 +6,7 @@ import numpy as np
 
 from vorodex.index import changes, lists, upkeep
 from vorodex.index.base import TRIAL_ROWS
-from vorodex.index.ids import as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
+from vorodex.index.ids import already_stored, as_ids, ids_for, next_id_after, refuse_repeats, stored_rows
 from vorodex.index.means import Means
 from vorodex.index.parts import compact_type, narrowed
 from vorodex.index.querying import as_queries, one_or_many
@@ -36,7 +36,8 @@ def stored(
 ) -> tuple[Snapshot, np.ndarray]:
     """The index after `add` or, if `replacing`, `upsert`; and the rows' ids."""
     x = one_or_many(x, "rows", old.generation.settings.dim)[0]
-    ids, table = ids_for(given_ids, len(x), old), _table_for(attributes, len(x))
+    named = old.live > 0 and old.base.ids.dtype == object
+    ids, table = ids_for(given_ids, len(x), old.next_id, named), _table_for(attributes, len(x))
     if not len(x):
         return old, ids
     if not old.live:
@@ -48,7 +49,7 @@ def stored(
         earlier = old.generation.directory.rows(ids, old)
         stale = earlier[earlier >= 0]
         if len(stale) and not replacing:
-            raise ValueError(f"id {ids[earlier >= 0].tolist()[0]!r} is already in the index; upsert replaces rows")
+            raise already_stored(ids[earlier >= 0].item(0))
         if len(stale) and old.attributes:
             table = old.attributes.updated(earlier, table)
     old, kept = changes.as_records(old, kept, means.threads)
@@ -82,7 +83,7 @@ def retrained(old: Snapshot, x: Any, given_ids: Any, means: Means) -> Snapshot:
     x = one_or_many(x, "rows", settings.dim)[0]
     if len(x) != old.live:
         raise ValueError(f"retrain needs all {old.live:,} rows of the index, and no others; got {len(x):,}")
-    ids = np.sort(old.take("ids", rows)) if given_ids is None else ids_for(given_ids, len(x), old)
+    ids = np.sort(old.take("ids", rows)) if given_ids is None else ids_for(given_ids, len(x), old.next_id, False)
     rows = stored_rows(old, ids)
     old.generation.frame.survey(x, means.threads)
     _refuse_other_rows(old, x, ids, rows, means.threads)

@@ -1,7 +1,6 @@
 """`ShardedIndex`, which stands for an `Index` whose rows are spread over actors."""
 
 import os
-from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
@@ -21,7 +20,7 @@ from vorodex.distributed.shares import Scattered
 from vorodex.index.attributes import Attributes, Piece, as_table, conformed
 from vorodex.index.calibration import DEFAULT_K, DEFAULT_RECALL, MOST_K, MOST_RECALL, level_of
 from vorodex.index.hits import Hits
-from vorodex.index.ids import as_ids, ids_for
+from vorodex.index.ids import all_found, already_stored, as_ids, check_removal, ids_for
 from vorodex.index.index import Index
 from vorodex.index.querying import Level, one_or_many
 from vorodex.index.upkeep import REVIEW_AFTER
@@ -108,8 +107,8 @@ class ShardedIndex:
             raise ValueError("there are no rows to index")
         metric, seed = metric or rows.metric or "l2", int(checks.generator(random_state).integers(2**53))
         settings: dict[str, Any] = dict(metric=metric, kind=kind, nlist=nlist, spill=spill, dtype=dtype)
-        blank = Index(rows.dim, **settings)._snapshot
-        ids = None if ids is None else ids_for(ids, rows.rows, blank)
+        Index(rows.dim, **settings)  # refuses bad settings before any work starts
+        ids = None if ids is None else ids_for(ids, rows.rows, 0, False)
         table = None if attributes is None else as_table(attributes, rows.rows)
         crew = Crew(shards, local, threads)
         try:
@@ -199,7 +198,7 @@ class ShardedIndex:
         grid = getattr(ids, "ndim", 1) == 2  # as in a batch's hits
         places, pieces = self._find(names := as_ids(ids.ravel() if grid else ids), "get")
         rows = np.concatenate(list(pieces.values()) or [np.empty((0, self.dim), np.float32)])
-        rows = rows[_all_found(names, _numbers(places, len(names)))]
+        rows = rows[all_found(names, _numbers(places, len(names)))]
         return rows[0] if np.isscalar(ids) else rows.reshape(*ids.shape, self.dim) if grid else rows
 
     def attributes(self, ids: Any) -> pa.Table:
@@ -207,7 +206,7 @@ class ShardedIndex:
         flat = np.ravel(np.array(ids, object) if isinstance(ids, list | tuple | str) else ids)
         rows, found = np.full(len(flat), -1), Hits(flat, flat).found & (flat != -1)
         places, tables = self._find(names := as_ids(flat[found]), "attributes")
-        rows[found] = _all_found(names, _numbers(places, len(names)))
+        rows[found] = all_found(names, _numbers(places, len(names)))
         return self._joined(places, tables).take(rows)
 
     @property
@@ -253,10 +252,7 @@ class ShardedIndex:
 
     def remove(self, ids: Any = None, *, where: Any = None) -> int:
         """Remove the rows with these ids, or those that `where` matches. Returns how many went."""
-        if (ids is None) == (where is None):
-            raise ValueError("give either ids or where")
-        if isinstance(where, Mapping) and not where:
-            raise ValueError("where is empty, and would remove every row")
+        check_removal(ids, where)
         with self._crew.writer:
             if ids is None:
                 gone = {shard: own for shard, own in self._crew.ask_stocked("matching", where).items() if len(own)}
@@ -271,15 +267,13 @@ class ShardedIndex:
         table = None if attributes is None else as_table(attributes, len(x))
         homes = self._atlas.homes_of(x, available_threads())
         with self._crew.writer:
-            if given is None and len(self) and self.id_type is str:
-                raise ValueError("the ids of this index are strings, so rows need ids=")
-            ids = ids_for(given, len(x), self._blank.but(next_id=max(facts.next_id for facts in self._crew.facts)))
+            next_id = max(facts.next_id for facts in self._crew.facts)
+            ids = ids_for(given, len(x), next_id, len(self) > 0 and self.id_type is str)
             if not len(ids):
                 return ids
             places, tables = ({}, {}) if given is None else self._find(ids, "attributes" if replacing else None)
             if places and not replacing:
-                first = ids.item(min(own[0] for own in places.values()))
-                raise ValueError(f"id {first!r} is already in the index; upsert replaces rows")
+                raise already_stored(ids.item(min(own[0] for own in places.values())))
             earlier = self._joined(places, tables)
             if places:
                 table = earlier.updated(_numbers(places, len(ids)), table)
@@ -388,10 +382,4 @@ def _numbers(places: dict[int, np.ndarray], count: int) -> np.ndarray:
     """Where each of `count` ids is among all that the shards found, or -1."""
     numbers, found = np.full(count, -1), np.concatenate([_NO_IDS, *places.values()])
     numbers[found] = np.arange(len(found))
-    return numbers
-
-
-def _all_found(ids: np.ndarray, numbers: np.ndarray) -> np.ndarray:
-    for absent in ids[numbers < 0][:1].tolist():
-        raise ValueError(f"id {absent!r} is not in the index")
     return numbers
