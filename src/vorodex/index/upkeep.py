@@ -17,6 +17,7 @@ REVIEW_AFTER = 1 / 8  # wear, as a share of the rows
 LEAST_ADDED = 1 / 16  # as a share of the base: fewer rows cannot bring on a build, however far they lie
 MOST_GROWTH = 2.0  # or shrinking, since training
 MOST_DRIFT = 0.1
+FOLDED_DRIFT = 0.02  # folding in more than this, where new topics come, leaves searches a quarter slower
 MOST_CROWDING = 2.0
 FEW = 64  # rows
 
@@ -68,7 +69,7 @@ def _wants_training(snapshot: Snapshot) -> bool:
     if not shared.fitted.trained / MOST_GROWTH < live < shared.fitted.trained * MOST_GROWTH:
         return True
     stuck = bool(shared.settings.nlist) and crowding(snapshot) > MOST_CROWDING  # a split would change their number
-    return shared.given is None and (stuck or snapshot.drift > MOST_DRIFT)
+    return shared.given is None and (stuck or snapshot.drift > FOLDED_DRIFT)
 
 
 def crowding(snapshot: Snapshot) -> float:
