@@ -252,3 +252,14 @@ def test_scanned_grows_with_the_effort_up_to_every_row():
     index, queries = build(clumps(LISTED), kind="flat"), clumps(20, seed=1)
     few, more, every = (index.scanned(queries, nprobe=nprobe) for nprobe in (1, 5, index.nlist))
     assert (few >= 10).all() and (few < more).all() and (more < LISTED).all() and (every == LISTED).all()
+
+
+def test_a_flat_index_of_many_lists_routes_through_its_groups(monkeypatch):
+    monkeypatch.setattr("vorodex.index.effort.MOST_COMPARED", 100)
+    x, queries = clumps(40_000), clumps(300, seed=1)
+    index = build(x, kind="flat", nlist=1300)
+    assert recall_of(index.search(queries), queries, x) >= 0.935
+    groups = index._snapshot.generation.partition.groups.count
+    index.search(queries[0], nprobe=2)
+    assert all(effort.groups < groups / 2 for effort in index._snapshot.efforts.values() if effort.probes == 2)
+    assert any(effort.probes == 2 for effort in index._snapshot.efforts.values())

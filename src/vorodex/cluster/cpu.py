@@ -5,7 +5,7 @@ import numpy as np
 from vorodex.cluster.averages import Running
 from vorodex.cluster.feeds import Feed
 from vorodex.cluster.revival import revive
-from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding
+from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding, routing_trial_due
 from vorodex.cluster.training import Outcome
 from vorodex.kernels import accumulate
 from vorodex.kernels.accumulate import Averages, Tally
@@ -104,10 +104,9 @@ class CpuBackend:
         if self._heavy and not self.plan.tolerance and self.plan.revival != "cost":
             return self._assign_exactly(batch, previous)
         self._steps += 1
-        if self._steps & (self._steps - 1) == 0 or self._steps % 256 == 0:
+        if routing_trial_due(self._steps):
             # Not told the previous centroids: with them one panel soon looks enough, and rows stop moving.
-            # The first batches meet seeds, among which the very nearest is hard to find and matters little.
-            self.router.calibrate(batch, 0, batch.count, None, self.plan.tolerance * (1 + 4 / self._steps**2))
+            self.router.calibrate(batch, 0, batch.count, None, self.plan.tolerance_at(self._steps))
         found, distances = self.router.nearest(batch, 0, batch.count, 2, previous)
         if self.router.coded and _too_coarse(batch, distances[:, 0]):
             self._route(coded=False)

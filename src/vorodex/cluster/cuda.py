@@ -11,7 +11,7 @@ from vorodex.cluster import revival
 from vorodex.cluster.averages import Running
 from vorodex.cluster.devices import Device, FedBackend, Routing
 from vorodex.cluster.feeds import Feed
-from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding
+from vorodex.cluster.settings import LOW_DIM, Plan, Step, allowed_rounding, routing_trial_due
 from vorodex.cluster.training import Outcome
 from vorodex.gpu import assigning
 from vorodex.gpu.codes import FLOAT32, INT8, PRECISIONS
@@ -195,7 +195,7 @@ class GpuBackend:
             router, tried = self.router, self.router.precision
             router.refresh(self._compared())
             codes = router.encode(self._batch)
-            if router.means is not None and (self._steps & (self._steps - 1) == 0 or self._steps % 256 == 0):
+            if router.means is not None and routing_trial_due(self._steps):
                 self._news.add(trial=router.trial(codes))
                 if self._steps == 1:  # there is no batch before it to learn from
                     self._heed(self._taken_news())
@@ -213,8 +213,8 @@ class GpuBackend:
         return news.get()
 
     def _heed(self, news: dict[str, np.ndarray]) -> None:
-        if "trial" in news:  # the first batches meet seeds, among which the very nearest matters little
-            self.router.calibrate(news["trial"], self.plan.tolerance * (1 + 4 / self._steps**2))
+        if "trial" in news:
+            self.router.calibrate(news["trial"], self.plan.tolerance_at(self._steps))
         if "rounding" in news:
             errors, roundings, norms = news["rounding"]
             if roundings > allowed_rounding(self.dim) * errors or CANCELLATION * norms > errors:

@@ -46,6 +46,11 @@ def allowed_rounding(dim: int) -> float:
     return min(dim / 25_000, 0.01)
 
 
+def routing_trial_due(batch: int) -> bool:
+    """Whether to measure again how few centroids a row can be compared with. Batches count from 1."""
+    return batch & (batch - 1) == 0 or batch % 256 == 0
+
+
 def _row_work(clusters: int, dim: int) -> int:
     """Roughly what a row costs, in products. Routing keeps it from growing with the number of clusters."""
     return (min(clusters, 512) + 256) * max(dim, 32)
@@ -116,6 +121,10 @@ class Plan(NamedTuple):
         """Every pass has the same batches, so they are gathered once."""
         per_pass = max(1, round(self.rows / self.batch_size))
         return [self.rows * batch // per_pass for batch in range(per_pass + 1)]
+
+    def tolerance_at(self, batch: int) -> float:
+        """The first batches meet seeds, among which the very nearest is hard to find and matters little."""
+        return self.tolerance * (1 + 4 / batch**2)
 
     def steps(self) -> Iterator[Step]:
         return self._open_ended_steps() if self.seen else self._cosine_steps()

@@ -122,9 +122,9 @@ def with_lists(old: Snapshot, means: Means, least: int = UNLISTED) -> Snapshot:
     if not partition or old.count - old.listed < least:
         return old
     assigner, unit, error = partition.assigner(old.sample, threads), max(shared.fitted.error, 1e-30), 0.0
+    waiting = slice(old.listed - old.split, old.count - old.split)
     with progress("Assigning rows", old.count - old.listed, means.verbose) as advance:
         for piece in lists.pieces(old.count - old.listed):
-            waiting = slice(old.listed - old.split, old.count - old.split)
             x = old.tail.originals[waiting][piece]
             rows = shared.frame.narrowed_rows(shared.quantiser.decode(x, threads) if shared.quantiser else x)
             numbers, losses = assigner.assign(rows, old.tail.numbers.shape[1], threads)

@@ -10,14 +10,14 @@ from typing import Any, NoReturn, Self
 import numpy as np
 
 from vorodex import storage
-from vorodex.cluster.budget import byte_count, machine_memory
+from vorodex.cluster.budget import byte_count, copy_limit
 from vorodex.cluster.devices import device_for, opened
 from vorodex.index import persistence, querying, upkeep, writing
 from vorodex.index.filters import RecentFilters, Selection
 from vorodex.index.health import Health, health
 from vorodex.index.hits import Hits
 from vorodex.index.ids import as_ids, check_removal, stored_rows
-from vorodex.index.means import Means, check_memory
+from vorodex.index.means import COPIES, Means, check_memory
 from vorodex.index.querying import Level
 from vorodex.index.searching import quick_search
 from vorodex.index.settings import FEW_ROWS_PER_LIST, checked_settings
@@ -142,8 +142,7 @@ class Index:
         """The rows of a file or a table, with its own ids and attributes unless others are given."""
         if type(x) is np.ndarray or not isinstance(source := opened_if_named(x, self._kept), Source):
             return self._by_name(x), ids, attributes
-        memory = self._snapshot.generation.settings.memory
-        rows = source.matrix(0 if memory else int(min(machine_memory() / 8, 2**62)))
+        rows = source.matrix(copy_limit(self._snapshot.generation.settings.memory) // COPIES)
         return rows, source.ids if ids is None else ids, source.attributes if attributes is None else attributes
 
     def _store(self, x: Any, ids: Any, attributes: Any, replacing: bool, folder: Path | None = None) -> np.ndarray:
@@ -194,7 +193,8 @@ class Index:
         efforts = snapshot.efforts
         if where is not None or among is not None:
             if isinstance(where, (list, tuple)):
-                level = Level.for_k(snapshot, _checked_k(k), recall, nprobe, exact, self._threads(threads))
+                k, threads = _checked_k(k), self._threads(threads)
+                level = Level.for_k(snapshot, k, recall, nprobe, exact, threads)
                 return self._search_each(queries, k, level, where, among, threads)
             selection = self._recent.selection(where, among, snapshot)
             use = selection.use(snapshot)
@@ -213,15 +213,13 @@ class Index:
         level = Level.for_k(snapshot, k, recall, nprobe, exact, threads)
         return querying.search(snapshot, self._by_name(queries), k, level, selection, key, threads, self.verbose)
 
-    def _search_each(self, queries: Any, k: int, level: Level, wheres: Any, among: Any, threads: int | None) -> Hits:
+    def _search_each(self, queries: Any, k: int, level: Level, wheres: Any, among: Any, threads: int) -> Hits:
         snapshot = self._snapshot
         selections = [self._selection(where, None, snapshot) for where in wheres]
         if among is not None:
             limited = {each: Selection(each, among, prepared=False) for each in set(selections)}
             selections = [limited[each] for each in selections]
-        return querying.search_each(
-            snapshot, self._by_name(queries), _checked_k(k), level, selections, self._threads(threads)
-        )
+        return querying.search_each(snapshot, self._by_name(queries), k, level, selections, threads)
 
     def _selection(self, where: Any, among: Any, snapshot: Snapshot) -> Selection | None:
         return None if where is None and among is None else self._recent.selection(where, among, snapshot)

@@ -11,6 +11,7 @@ import numpy as np
 
 from vorodex.cluster.budget import machine_memory
 from vorodex.cluster.devices import CPU, Device
+from vorodex.index.codebooks import TRAINING_ROWS
 from vorodex.index.settings import Settings
 from vorodex.kernels.floats import padded
 from vorodex.simd.memory import ALIGNMENT, aligned
@@ -58,7 +59,7 @@ class Means(NamedTuple):
 
 def least_memory(settings: Settings, rows: int) -> int:
     width = padded(settings.dim)
-    learning = 12 * width * (min(rows, 1 << 16) + 8 * width) if settings.quantises(rows) else 16 * width * 4096
+    learning = 12 * width * (min(rows, TRAINING_ROWS) + 8 * width) if settings.quantises(rows) else 16 * width * 4096
     return FIXED_BYTES + ROW_BYTES * rows + LIST_BYTES * width * settings.list_count(rows) + learning
 
 

@@ -49,7 +49,7 @@ def _gather_into(out: np.ndarray, x: np.ndarray, order: np.ndarray, threads: int
         else:
             out[start:stop] = np.take(x, order[start:stop], axis=0)
 
-    spread(work, len(order), _piece(x), threads)
+    spread(work, len(order), cached_rows(x), threads)
 
 
 def as_part(
@@ -82,7 +82,7 @@ def compact_type(x: np.ndarray, threads: int) -> str | None:
                 misfits.add(dtype)
 
     for dtype in types:
-        spread(partial(work, dtype), len(x), _piece(x), threads)
+        spread(partial(work, dtype), len(x), cached_rows(x), threads)
         if dtype not in misfits:
             return dtype
     return None
@@ -99,7 +99,7 @@ def narrowed(
     if x.dtype == dtype and not shifted:
         return x
     narrow = room.zeros(x.shape, dtype)
-    for start in range(0, len(x), piece := _piece(x)):
+    for start in range(0, len(x), piece := cached_rows(x)):
         given, kept = x[start : start + piece], narrow[start : start + piece]
         with np.errstate(all="ignore"):
             kept[:] = given = given - frame.origin if shifted else given
@@ -111,6 +111,6 @@ def narrowed(
     return narrow
 
 
-def _piece(x: np.ndarray) -> int:
+def cached_rows(x: np.ndarray) -> int:
     """Rows that stay in the second-level cache."""
     return 1 + (1 << 19) // (x.shape[1] * x.itemsize)

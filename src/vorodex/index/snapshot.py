@@ -12,7 +12,7 @@ from vorodex.index.base import Base, Fitted
 from vorodex.index.ids import Directory
 from vorodex.index.means import Room
 from vorodex.index.partition import Partition
-from vorodex.index.parts import as_part
+from vorodex.index.parts import as_part, cached_rows
 from vorodex.index.quantiser import Quantiser
 from vorodex.index.settings import Settings
 from vorodex.index.tail import TailLists, TailRows
@@ -221,7 +221,7 @@ class Snapshot:
         def work(start: int, stop: int) -> None:
             out[start:stop] = self.take("originals", rows[start:stop])
 
-        spread(work, len(rows), 1 + (1 << 19) // (base.shape[1] * base.itemsize), threads)
+        spread(work, len(rows), cached_rows(base), threads)
         return out
 
     def hashes(self, threads: int) -> np.ndarray:
